@@ -1,0 +1,5 @@
+//! Suite `channel`.
+
+use crate::Case;
+
+pub(super) const CASES: &[Case] = &[];

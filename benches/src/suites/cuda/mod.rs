@@ -1,0 +1,5 @@
+//! Suite `cuda`.
+
+use crate::Case;
+
+pub(super) const CASES: &[Case] = &[];

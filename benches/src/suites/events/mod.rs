@@ -1,0 +1,5 @@
+//! Suite `events`.
+
+use crate::Case;
+
+pub(super) const CASES: &[Case] = &[];

@@ -1,0 +1,5 @@
+//! Suite `hal`.
+
+use crate::Case;
+
+pub(super) const CASES: &[Case] = &[];

@@ -1,0 +1,5 @@
+//! Suite `mpi`.
+
+use crate::Case;
+
+pub(super) const CASES: &[Case] = &[];

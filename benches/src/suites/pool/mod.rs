@@ -1,0 +1,5 @@
+//! Suite `pool`.
+
+use crate::Case;
+
+pub(super) const CASES: &[Case] = &[];

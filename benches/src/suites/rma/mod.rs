@@ -1,0 +1,5 @@
+//! Suite `rma`.
+
+use crate::Case;
+
+pub(super) const CASES: &[Case] = &[];

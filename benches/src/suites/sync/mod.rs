@@ -1,0 +1,5 @@
+//! Suite `sync`.
+
+use crate::Case;
+
+pub(super) const CASES: &[Case] = &[];

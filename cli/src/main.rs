@@ -1,0 +1,3 @@
+//! The `xpuhal` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The Huawei Ascend back end of xpuhal.

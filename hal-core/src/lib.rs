@@ -1,0 +1,5 @@
+//! Devices, queues, buffers and events for accelerators.
+
+mod error;
+
+pub use error::{Error, ErrorKind, Result};

@@ -1,0 +1,1 @@
+//! The CPU back end of xpuhal: asynchronous queues and kernels that are safe closures.

@@ -1,0 +1,1 @@
+//! The NVIDIA CUDA back end of xpuhal.
