@@ -6,6 +6,7 @@ mod lock;
 mod notifier;
 mod primitive;
 mod queue;
+mod semaphore;
 
 pub use backoff::Backoff;
 pub use block::{block_on, block_on_until};
@@ -21,3 +22,4 @@ pub use hal_cuda as cuda;
 pub use hal_opencl as opencl;
 pub use lock::{SpinLock, SpinLockGuard};
 pub use notifier::{Notifier, Registration};
+pub use semaphore::{OwnedPermit, Permit, Semaphore};

@@ -164,8 +164,8 @@ impl Notifier {
     }
 
     #[cold]
-    fn wake_one_before(&self, key: Key) -> bool {
-        self.edit(|waiters| waiters.pop_before(key)).map(Waker::wake).is_some()
+    fn wake_one_before(&self, end: Key) -> bool {
+        self.edit(|waiters| waiters.pop_if(|key, _| key < end)).map(Waker::wake).is_some()
     }
 
     /// Wakers are the executor's code, so `change` hands them out rather than drop or call them.

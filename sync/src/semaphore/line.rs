@@ -1,0 +1,207 @@
+//! The contended paths: who waits, who is woken, and who may overtake whom.
+//!
+//! Handing every released permit to the first waiter is fair but slow, since the permit lies idle
+//! until that thread has been scheduled. So a waiter is at first only woken, to compete with
+//! newcomers. Once it is *due*, nobody passes it, and permits are taken on its behalf.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+
+use smallvec::SmallVec;
+
+use super::Semaphore;
+use crate::primitive::atomic::AtomicU64;
+use crate::primitive::atomic::Ordering::Relaxed;
+use crate::primitive::{Clock, const_fn};
+use crate::queue::{Key, WaitQueue};
+use crate::{ErrorKind, Result, SpinLock};
+
+/// The waiters of one semaphore.
+pub(super) struct Line {
+    /// When the first waiter is due, for newcomers to read without the lock. A stale value is
+    /// an earlier one, and only sends a newcomer to the slow path.
+    first_due: AtomicU64,
+    queue: SpinLock<WaitQueue<Waiter>>,
+    clock: Clock,
+}
+
+struct Waiter {
+    permits: u32,
+    due: u64,
+    /// `None` from being woken until the next poll.
+    waker: Option<Waker>,
+}
+
+impl Line {
+    const_fn! {
+        pub(super) fn new() -> Self {
+            Self {
+                first_due: AtomicU64::new(0),
+                queue: SpinLock::new(WaitQueue::new()),
+                clock: Clock::new(),
+            }
+        }
+    }
+
+    /// Whether a newcomer may still pass the first waiter.
+    #[cold]
+    pub(super) fn may_overtake(&self) -> bool {
+        let due = self.first_due.load(Relaxed);
+        due != 0 && self.clock.nanos() < due
+    }
+}
+
+/// The line while its lock is held.
+struct Locked<'a> {
+    semaphore: &'a Semaphore,
+    queue: &'a mut WaitQueue<Waiter>,
+    /// Whoever is due by this time is not overtaken.
+    now: u64,
+    to_wake: SmallVec<[Waker; 4]>,
+}
+
+impl Semaphore {
+    /// Serves or wakes the waiters that the free permits suffice for.
+    #[cold]
+    pub(super) fn serve(&self) {
+        self.with_line(|_| ());
+    }
+
+    /// Like `serve`, as if every waiter were due, which leaves the fewest permits free.
+    pub(super) fn serve_early(&self) {
+        self.with_line(|line| line.now = u64::MAX);
+    }
+
+    pub(super) fn wake_all(&self) {
+        self.with_line(|line| {
+            line.to_wake.extend(line.queue.iter_mut().filter_map(|waiter| waiter.waker.take()));
+        });
+    }
+
+    /// Changes the line, then acts on the consequences. Wakers are the executor's code, so they
+    /// are called after unlocking, and `change` returns any that it wants dropped.
+    fn with_line<T>(&self, change: impl FnOnce(&mut Locked<'_>) -> T) -> T {
+        let mut queue = self.line.queue.lock();
+        let now = if self.fifo { 0 } else { self.line.clock.nanos() };
+        let mut line = Locked { semaphore: self, queue: &mut queue, now, to_wake: SmallVec::new() };
+        let result = change(&mut line);
+        line.settle();
+        let to_wake = line.to_wake;
+        drop(queue);
+        to_wake.into_iter().for_each(Waker::wake);
+        result
+    }
+}
+
+impl Locked<'_> {
+    fn join(&mut self, permits: u32) -> Key {
+        let grace = Semaphore::OVERTAKE_LIMIT.as_nanos() as u64;
+        let due = if self.semaphore.fifo { 0 } else { self.now + grace };
+        self.queue.push(Waiter { permits, due, waker: None })
+    }
+
+    /// Lets a waiter try for its permits. If it has to wait on, its waker is swapped with `waker`.
+    fn try_leave(&mut self, key: Key, waker: &mut Option<Waker>) -> Poll<Result<()>> {
+        let count = &self.semaphore.count;
+        let may_take =
+            self.queue.first().is_some_and(|(first, waiter)| first == key || self.now < waiter.due);
+        // Only being served takes a waiter out of the queue behind its back.
+        let Some(waiter) = self.queue.get_mut(key) else { return Poll::Ready(Ok(())) };
+        let result = if count.take_if(waiter.permits, |_| may_take) {
+            Ok(())
+        } else if count.load().is_closed() {
+            Err(ErrorKind::Closed.into())
+        } else {
+            std::mem::swap(&mut waiter.waker, waker);
+            return Poll::Pending;
+        };
+        self.to_wake.extend(self.queue.remove(key).and_then(|waiter| waiter.waker));
+        Poll::Ready(result)
+    }
+
+    /// Leaves nobody asleep whom the free permits could serve, and sets the alarm for the rest.
+    fn settle(&mut self) {
+        let count = &self.semaphore.count;
+        let mut seen = count.load();
+        while !seen.is_closed() {
+            self.serve_the_due();
+            let alarm = self.wake_contenders(count.load().permits());
+            if let Some((_, first)) = self.queue.first() {
+                self.semaphore.line.first_due.store(first.due, Relaxed);
+            }
+            // A release that came before the alarm was set has left its waking to this thread.
+            seen = count.set_alarm(alarm);
+            if alarm == 0 || u64::from(seen.permits()) < alarm {
+                break;
+            }
+        }
+    }
+
+    fn serve_the_due(&mut self) {
+        let (count, now) = (&self.semaphore.count, self.now);
+        let serve = |_, first: &Waiter| count.take_if(first.permits, |_| first.due <= now);
+        while let Some(served) = self.queue.pop_if(serve) {
+            self.to_wake.extend(served.waker);
+        }
+    }
+
+    /// Wakes as many waiters, in order, as `free` permits would serve. Returns how many permits
+    /// would serve the next sleeper too, or zero if the queue is empty.
+    fn wake_contenders(&mut self, free: u32) -> u64 {
+        let mut wanted = 0;
+        for waiter in self.queue.iter_mut() {
+            wanted += u64::from(waiter.permits);
+            if wanted <= u64::from(free) {
+                self.to_wake.extend(waiter.waker.take());
+            } else if waiter.waker.is_some() {
+                return wanted;
+            }
+        }
+        if wanted == 0 { 0 } else { u64::MAX }
+    }
+}
+
+/// Waits in line. It joins on its first poll.
+pub(super) struct Waiting<'a> {
+    semaphore: &'a Semaphore,
+    permits: u32,
+    key: Option<Key>,
+}
+
+impl<'a> Waiting<'a> {
+    pub(super) fn new(semaphore: &'a Semaphore, permits: u32) -> Self {
+        Self { semaphore, permits, key: None }
+    }
+}
+
+impl Future for Waiting<'_> {
+    type Output = Result<()>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
+        let Self { semaphore, permits, key } = self.get_mut();
+        let mut waker = Some(context.waker().clone());
+        semaphore.with_line(|line| {
+            let place = *key.get_or_insert_with(|| line.join(*permits));
+            let result = line.try_leave(place, &mut waker);
+            if result.is_ready() {
+                *key = None;
+            }
+            result
+        })
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        let Some(key) = self.key else { return };
+        self.semaphore.with_line(|line| {
+            let waiter = line.queue.remove(key);
+            if waiter.is_none() {
+                // It had been served. Releases may have filled the gap since, but each of them
+                // succeeded, so these permits are owed even beyond the maximum.
+                self.semaphore.count.add_saturating(self.permits, u32::MAX);
+            }
+            waiter
+        });
+    }
+}

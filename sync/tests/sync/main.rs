@@ -1,0 +1,11 @@
+//! The behaviour of `hal-sync`, through its public API.
+#![cfg(not(loom))]
+
+mod backoff;
+mod block;
+mod fairness;
+mod lock;
+mod notifier;
+mod semaphore;
+mod stress;
+mod support;
