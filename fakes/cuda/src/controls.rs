@@ -1,0 +1,99 @@
+//! How a test steers and inspects the driver.
+
+use std::time::{Duration, Instant};
+
+use crate::model::{Injection, PROGRESS, lock};
+use crate::status::Status;
+
+/// The loaded driver. What these change holds for the whole process: see
+/// [`isolated`](crate::isolated).
+pub trait Controls: Sync {
+    /// Sets what `cuDriverGetVersion` reports, such as 12040.
+    fn set_version(&self, version: i32);
+    /// Makes `cuInit` fail with `status`.
+    fn fail_init(&self, status: u32);
+    /// Lets `skip` calls of `function` (or of any function) pass, and fails the next with `status`.
+    fn fail_call(&self, function: Option<&str>, skip: usize, status: u32);
+    /// Withdraws [`fail_call`](Self::fail_call), and names the function if one did fail.
+    fn take_failed_call(&self) -> Option<&'static str>;
+    /// Ends a device's context as a kernel's illegal access would.
+    fn fault(&self, device: usize);
+    /// Stops every stream from starting more work, or lets them go on.
+    fn hold(&self, held: bool);
+    /// How often a function has been called.
+    fn calls(&self, function: &str) -> usize;
+    /// Describes each context, allocation and handle that is still alive.
+    fn leaks(&self) -> Vec<String>;
+    /// Describes the forbidden calls since this was last asked.
+    fn take_violations(&self) -> Vec<String>;
+}
+
+impl dyn Controls {
+    /// Panics after a violation, or unless everything is released soon. It waits because a back
+    /// end may free in the background.
+    #[track_caller]
+    pub fn assert_clean(&self) {
+        let deadline = Instant::now() + Duration::from_secs(30);
+        while !self.leaks().is_empty() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        assert_eq!(self.take_violations(), [""; 0], "the driver's rules were broken");
+        assert_eq!(self.leaks(), [""; 0], "not everything was released");
+    }
+}
+
+/// The rlib has its own, idle copy of the driver's state, so tests go through this export. One
+/// compilation makes both libraries, so they agree on the layout of Rust types.
+#[unsafe(no_mangle)]
+static FAKE_CUDA_CONTROLS: &dyn Controls = &Driver;
+
+struct Driver;
+
+impl Controls for Driver {
+    fn set_version(&self, version: i32) {
+        lock().version = version;
+    }
+
+    fn fail_init(&self, status: u32) {
+        lock().init_failure = Some(Status(status));
+    }
+
+    fn fail_call(&self, function: Option<&str>, skip: usize, status: u32) {
+        let function = function.map(String::from);
+        lock().injection = Injection::Armed { function, skip, status: Status(status) };
+    }
+
+    fn take_failed_call(&self) -> Option<&'static str> {
+        match std::mem::take(&mut lock().injection) {
+            Injection::Fired(function) => Some(function),
+            _ => None,
+        }
+    }
+
+    fn fault(&self, device: usize) {
+        lock().contexts[device].fault = Some(Status::ILLEGAL_ADDRESS);
+        PROGRESS.notify_all();
+    }
+
+    fn hold(&self, held: bool) {
+        lock().held = held;
+        PROGRESS.notify_all();
+    }
+
+    fn calls(&self, function: &str) -> usize {
+        lock().calls.get(function).copied().unwrap_or(0)
+    }
+
+    fn leaks(&self) -> Vec<String> {
+        let state = lock();
+        let retained =
+            (0..state.contexts.len()).filter(|&device| state.contexts[device].retains > 0);
+        retained
+            .map(|device| format!("context {device} with {:?}", state.owned_by(device)))
+            .collect()
+    }
+
+    fn take_violations(&self) -> Vec<String> {
+        std::mem::take(&mut lock().violations)
+    }
+}
