@@ -3,7 +3,9 @@
 
 mod contest;
 mod measure;
+mod native;
 pub mod suites;
 
 pub use contest::{Case, Contest, Peer, Result, Workload};
 pub use measure::{Measurement, measure};
+pub use native::NativePeer;
