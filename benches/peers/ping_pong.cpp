@@ -11,6 +11,9 @@
 alignas(128) static std::counting_semaphore<> ping{0};
 alignas(128) static std::counting_semaphore<> pong{0};
 
+// Untimed round trips, during which a new thread starts and settles on a core.
+constexpr auto warm_up = 200ull;
+
 static void round_trip() {
     ping.release();
     pong.acquire();
@@ -21,12 +24,12 @@ int main(int argc, char **argv) {
     const auto rounds = std::stoull(argv[1]);
 
     std::thread partner([rounds] {
-        for (auto round = 0ull; round <= rounds; ++round) {
+        for (auto round = 0ull; round < warm_up + rounds; ++round) {
             ping.acquire();
             pong.release();
         }
     });
-    round_trip();  // The partner is running before the clock starts.
+    for (auto round = 0ull; round < warm_up; ++round) round_trip();
     const auto started = std::chrono::steady_clock::now();
     for (auto round = 0ull; round < rounds; ++round) round_trip();
     const std::chrono::nanoseconds took = std::chrono::steady_clock::now() - started;

@@ -101,6 +101,10 @@ impl Backoff {
         }
     }
 
+    pub(crate) fn skip_spinning(&mut self) {
+        self.phase = Phase::Spinning { step: SPINS };
+    }
+
     fn try_yield(&mut self) -> bool {
         let (now, until) = match self.phase {
             Phase::Sleeping { .. } => return false,

@@ -64,6 +64,17 @@ fn racing_releases_serve_a_large_request() {
 }
 
 #[test]
+fn an_overflowing_release_adds_all_or_nothing() {
+    model_with(u32::MAX - 1, |semaphore| {
+        let releasers = [(); 2].map(|()| spawn(semaphore, |it| it.release(2).is_ok()));
+        use_up(semaphore);
+        let added = releasers.map(|releaser| 2 * u64::from(releaser.join().unwrap()));
+        let expected = u64::from(u32::MAX - 2) + added[0] + added[1];
+        assert_eq!(u64::from(semaphore.available()), expected);
+    });
+}
+
+#[test]
 fn a_timeout_races_a_release() {
     model_with(0, |semaphore| {
         let releaser = spawn(semaphore, |it| it.release(1).unwrap());

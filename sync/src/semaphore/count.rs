@@ -5,14 +5,17 @@ use crate::primitive::atomic::Ordering::{AcqRel, Acquire};
 use crate::primitive::const_fn;
 
 const CLOSED: u64 = 1 << 63;
-const ALARM_SHIFT: u32 = 32;
-const ALARM_MAX: u64 = (1 << 31) - 1;
+const ALARM_SHIFT: u32 = 33;
+const ALARM_MAX: u64 = (1 << 30) - 1;
 const ALARM: u64 = ALARM_MAX << ALARM_SHIFT;
 
-/// From the top: a bit for "closed", 31 bits of alarm, and 32 bits of free permits.
+/// From the top: a bit for "closed", 30 bits of alarm, and 33 bits of free permits. The 33rd is
+/// room for releases that overflow and are about to be undone.
 ///
 /// The alarm is zero while nobody is queued. Otherwise it is the number of free permits at which
 /// a sleeper could be served. Sharing a word with the count, it cannot be missed by a release.
+/// It has a cache line to itself, or reading the semaphore's settings would fetch it once more.
+#[repr(align(64))]
 pub(super) struct Count(AtomicU64);
 
 /// The count at one moment.
@@ -22,7 +25,12 @@ pub(super) struct Snapshot(u64);
 impl Snapshot {
     #[inline]
     pub(super) fn permits(self) -> u32 {
-        self.0 as u32
+        u32::try_from(self.wide_permits()).unwrap_or(u32::MAX)
+    }
+
+    #[inline]
+    fn wide_permits(self) -> u64 {
+        self.0 & ((1 << ALARM_SHIFT) - 1)
     }
 
     #[inline]
@@ -38,7 +46,7 @@ impl Snapshot {
     /// Whether the free permits may be enough for someone who is asleep.
     #[inline]
     pub(super) fn alarm_rings(self) -> bool {
-        self.has_queue() && u64::from(self.permits()) >= (self.0 & ALARM) >> ALARM_SHIFT
+        self.has_queue() && self.wide_permits() >= (self.0 & ALARM) >> ALARM_SHIFT
     }
 }
 
@@ -58,7 +66,7 @@ impl Count {
     #[inline]
     pub(super) fn take_if(&self, permits: u32, mut allowed: impl FnMut(Snapshot) -> bool) -> bool {
         self.update(|now| {
-            (now.permits() >= permits && !now.is_closed() && allowed(now))
+            (now.wide_permits() >= u64::from(permits) && !now.is_closed() && allowed(now))
                 .then(|| now.0 - u64::from(permits))
         })
         .is_some()
@@ -67,10 +75,22 @@ impl Count {
     /// Adds `permits`, unless that would make more than `max`.
     #[inline]
     pub(super) fn add(&self, permits: u32, max: u32) -> Option<Snapshot> {
-        self.update(|now| {
-            (u64::from(now.permits()) + u64::from(permits) <= u64::from(max))
-                .then(|| now.0 + u64::from(permits))
-        })
+        let (permits, max) = (u64::from(permits), u64::from(max));
+        if max < u64::from(u32::MAX) || permits > u64::from(u8::MAX) {
+            return self
+                .update(|now| (now.wide_permits() + permits <= max).then(|| now.0 + permits));
+        }
+        // An overflow is so remote here that it pays to add first and check afterwards: the word
+        // is fetched once instead of twice, and nothing is retried.
+        let added = Snapshot(self.0.fetch_add(permits, AcqRel) + permits);
+        if added.wide_permits() > max { self.undo_overflow(permits) } else { Some(added) }
+    }
+
+    /// Takes `permits` out again, unless acquires have made room for them since.
+    #[cold]
+    fn undo_overflow(&self, permits: u64) -> Option<Snapshot> {
+        let overflows = |now: Snapshot| now.wide_permits() > u64::from(u32::MAX);
+        self.update(|now| overflows(now).then(|| now.0 - permits)).is_none().then(|| self.load())
     }
 
     /// Adds as many of `permits` as fit under `max`.

@@ -3,6 +3,7 @@
 mod count;
 mod line;
 mod permit;
+mod spin;
 
 use std::fmt;
 use std::time::{Duration, Instant};
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 use self::count::Count;
 use self::line::{Line, Waiting};
 pub use self::permit::{OwnedPermit, Permit};
+use self::spin::SpinRecord;
 use crate::block::{drive, has_passed};
 use crate::primitive::const_fn;
 use crate::{Backoff, Error, ErrorKind, Result};
@@ -41,6 +43,7 @@ pub struct Semaphore {
     count: Count,
     max: u32,
     fifo: bool,
+    spins: SpinRecord,
     line: Line,
 }
 
@@ -75,7 +78,8 @@ impl Semaphore {
 
     const_fn! {
         fn with(permits: u32, max: u32) -> Self {
-            Self { count: Count::new(permits), max, fifo: false, line: Line::new() }
+            let count = Count::new(permits);
+            Self { count, max, fifo: false, spins: SpinRecord::new(), line: Line::new() }
         }
     }
 
@@ -196,12 +200,19 @@ impl Semaphore {
         // Spinning outside the queue spares the releaser the lock. Yielding there could take long,
         // and so let others overtake without limit.
         let mut backoff = Backoff::new();
+        if !self.spins.is_promising() {
+            backoff.skip_spinning();
+        }
         while !self.take_or_refuse(permits)? {
             if self.fifo || has_passed(deadline) || !backoff.try_spin() {
+                if !self.fifo {
+                    self.spins.miss();
+                }
                 let waited = drive(Waiting::new(self, permits), deadline, backoff);
                 return waited.unwrap_or_else(|| Err(ErrorKind::TimedOut.into()));
             }
         }
+        self.spins.hit();
         Ok(())
     }
 

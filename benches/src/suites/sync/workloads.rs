@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 use super::peers::{Contender, Padded};
 use crate::Result;
 
+/// Untimed round trips, during which a new thread starts and settles on a core.
+const WARM_UP: u64 = 200;
 const THREADS: usize = 8;
 const HOLD: Duration = Duration::from_nanos(100);
 
@@ -33,13 +35,12 @@ pub(super) fn ping_pong<S: Contender>(rounds: u64) -> Result<Duration> {
     };
     let took = thread::scope(|scope| {
         scope.spawn(|| {
-            for _ in 0..=rounds {
+            for _ in 0..WARM_UP + rounds {
                 ping.wait();
                 pong.post();
             }
         });
-        // The partner is running before the clock starts.
-        round_trip();
+        (0..WARM_UP).for_each(|_| round_trip());
         let started = Instant::now();
         (0..rounds).for_each(|_| round_trip());
         started.elapsed()
