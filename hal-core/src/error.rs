@@ -6,6 +6,17 @@ use std::sync::Arc;
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Returns an [`ErrorKind::InvalidInput`] error, with a formatted message, unless a condition holds.
+macro_rules! require {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            let message = format!($($message)+);
+            return Err($crate::Error::new($crate::ErrorKind::InvalidInput, message));
+        }
+    };
+}
+pub(crate) use require;
+
 /// What went wrong, in terms that mean the same on every back end.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 #[non_exhaustive]
@@ -90,6 +101,13 @@ impl Error {
         let dropped = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| drop(payload)));
         std::mem::forget(dropped);
         Self::new(ErrorKind::Failed, message)
+    }
+
+    /// The same error under another kind.
+    #[must_use]
+    pub fn with_kind(self, kind: ErrorKind) -> Self {
+        let message = self.to_string();
+        Self { kind, ..self.with_detail(|detail| detail.message = message) }
     }
 
     /// Attaches the status code that the driver returned.

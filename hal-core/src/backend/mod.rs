@@ -1,0 +1,250 @@
+//! What a back end implements.
+//!
+//! A back end only drives its vendor's API. By the time it is called, the core has checked bounds,
+//! limits and device identity, worked out the hazards, and arranged for everything that a command
+//! names to outlive it.
+//!
+//! These rules hold for every trait here:
+//! - Any object may be used and dropped on any thread, and dropped in any order. Each keeps alive
+//!   what it needs, such as its context.
+//! - No method panics.
+//! - An error of kind [`Lost`](crate::ErrorKind::Lost) ends the whole device.
+
+mod channel;
+mod signal;
+mod span;
+mod work;
+
+use std::any::Any;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use channel::{Channel, Channels, HostTensor, Message};
+pub use signal::Signal;
+pub use span::Span;
+pub use work::{Argument, Call, Foreign, Launch, Sequence, Transfer, Value, Work};
+
+pub use crate::track::Job;
+use crate::{Code, Error, ErrorKind, MemoryInfo, Place, Properties, Result};
+
+/// One opened device.
+///
+/// # Safety
+/// - [`alloc`](Self::alloc) returns memory of at least the size asked for, which overlaps nothing
+///   else and is all zeros if that was asked for.
+/// - Pinned and shared memory has a [host address](Memory::host_ptr), aligned to 64 bytes.
+/// - [`read`](Self::read) and [`write`](Self::write) touch only the span and the slice, and never
+///   touch the slice once they have returned, even with an error.
+/// - [`is_peer`](Self::is_peer) is an equivalence relation.
+pub unsafe trait Device: Any + Send + Sync {
+    /// The device's facts and limits. The core asks once.
+    fn properties(&self) -> Properties;
+
+    /// Free and total memory.
+    ///
+    /// # Errors
+    /// The driver's.
+    fn memory_info(&self) -> Result<MemoryInfo>;
+
+    /// Allocates `bytes`, which is not zero, without waiting for any queue.
+    ///
+    /// # Errors
+    /// `OutOfMemory`, on which the core reclaims what it can and asks once more.
+    fn alloc(&self, bytes: usize, place: Place, zeroed: bool) -> Result<Box<dyn Memory>>;
+
+    /// Allocates zeroed memory that the host and a running kernel both see. Called only if
+    /// [`Properties::sharing`] offers it.
+    ///
+    /// # Errors
+    /// As for [`alloc`](Self::alloc).
+    fn alloc_shared(&self, _bytes: usize) -> Result<Box<dyn Memory>> {
+        Err(unsupported("memory shared with a running kernel"))
+    }
+
+    /// Makes an in-order queue that is independent of all others. Each command on a `timed` one
+    /// has a fence of its own, with a [duration](Fence::duration).
+    ///
+    /// # Errors
+    /// The driver's.
+    fn queue(&self, timed: bool) -> Result<Box<dyn Queue>>;
+
+    /// Copies device memory into a slice of the same length, and blocks until that is done. It
+    /// does not wait for any queue.
+    ///
+    /// # Errors
+    /// The driver's.
+    ///
+    /// # Safety
+    /// The span is this device's and not empty, and nothing writes it during the call.
+    unsafe fn read(&self, from: &Span, to: &mut [u8]) -> Result<()>;
+
+    /// The reverse of [`read`](Self::read).
+    ///
+    /// # Errors
+    /// The driver's.
+    ///
+    /// # Safety
+    /// The span is this device's and not empty, and nothing else uses it during the call.
+    unsafe fn write(&self, from: &[u8], to: &Span) -> Result<()>;
+
+    /// Compiles or loads a module.
+    ///
+    /// # Errors
+    /// `Build`, with the log in the message.
+    fn build(&self, _code: Code<'_>, _options: &[&str]) -> Result<Box<dyn Module>> {
+        Err(unsupported("modules"))
+    }
+
+    /// Records steps for faster replay, without running them. The result comes back through
+    /// [`Sequence::recording`]. With `None`, queues submit the steps one by one.
+    ///
+    /// # Errors
+    /// The driver's, or a foreign call's.
+    ///
+    /// # Safety
+    /// The steps are valid as for [`Queue::submit`], and outlive every use of the recording.
+    unsafe fn record(&self, _steps: &[Work]) -> Result<Option<Box<dyn Any + Send + Sync>>> {
+        Ok(None)
+    }
+
+    /// The longest pattern for [`Work::Fill`]. The core turns longer ones into copies.
+    fn max_fill_pattern(&self) -> usize {
+        1
+    }
+
+    /// Whether dropping memory, a queue, a module, a recording or the device may wait for running
+    /// work. If so, the core drops them on a thread of its own.
+    fn drop_may_block(&self) -> bool {
+        false
+    }
+
+    /// Whether this device's queues can copy to and from `other`'s memory, and wait on its fences.
+    fn is_peer(&self, _other: &dyn Device) -> bool {
+        false
+    }
+
+    /// The vendor's own host-to-device channels, if it has them.
+    fn channels(&self) -> Option<&dyn Channels> {
+        None
+    }
+
+    /// The device that this one wraps, and whose memory and modules it hands out unchanged.
+    fn inner(&self) -> Option<&dyn Device> {
+        None
+    }
+}
+
+/// One allocation, which is freed on drop. No command uses it by then.
+///
+/// # Safety
+/// A host address stays the same, and is valid for the whole allocation, until the drop.
+pub unsafe trait Memory: Any + Send + Sync {
+    /// Where the host can reach the memory directly, if it can.
+    fn host_ptr(&self) -> Option<NonNull<u8>> {
+        None
+    }
+}
+
+/// A native in-order queue. The core makes one call at a time, and drops it only when idle.
+///
+/// # Safety
+/// - Commands take effect in the order of the calls, each after those before it and after the
+///   fences waited for, however those ended. Each touches only what it names.
+/// - A fence reports only when that holds for the command or marker it stands for and the device
+///   has let go of the memory, unless it reports `Lost`. On success, the host sees what was written.
+/// - A fence reports `Cancelled` only if its command did nothing.
+/// - A back end that sets [`Properties::stops_after_failure`] either runs each job through
+///   [`Job::run`], or loses the device with any failure.
+pub unsafe trait Queue: Any + Send + Sync {
+    /// Enqueues a command and returns without waiting. It starts without any further call.
+    ///
+    /// Return a fence if one comes cheaply, or if commands can fail one by one. With `None`, the
+    /// command shares the outcome of the next fence, and the core asks for a
+    /// [`marker`](Self::marker) when something needs one.
+    ///
+    /// # Errors
+    /// The driver's. Unless the kind is `Lost`, or the work is a foreign call, a sequence or a
+    /// pitched copy, nothing was enqueued.
+    ///
+    /// # Safety
+    /// - The job's memory and kernels are this device's, or in a copy a peer's.
+    /// - They stay alive until a fence at or after this command has reported.
+    /// - All conflicting work is earlier in this queue, or has been waited for.
+    unsafe fn submit(&self, job: &Job) -> Result<Option<Arc<dyn Fence>>>;
+
+    /// A fence for everything enqueued so far, by the core or through the raw handle.
+    ///
+    /// # Errors
+    /// With no fence there is no proof that the device has let go, so any error loses the device.
+    /// Where it can, a back end drains the queue instead and returns a fence that has passed.
+    fn marker(&self) -> Result<Arc<dyn Fence>>;
+
+    /// Holds later commands back until `fence` has reported, whatever it reports. The fence is from
+    /// another queue of this device, or of a peer.
+    ///
+    /// # Errors
+    /// The driver's.
+    fn wait(&self, fence: &Arc<dyn Fence>) -> Result<()>;
+}
+
+/// A point in a queue. Any number of threads may ask it, any number of times. It may be dropped
+/// while a queue still waits for it.
+///
+/// # Safety
+/// It reports as [`Queue`] says. If it cannot tell whether the device has let go, it reports `Lost`.
+pub unsafe trait Fence: Any + Send + Sync {
+    /// The outcome, if there is one yet. Does not block.
+    fn poll(&self) -> Option<Result<()>>;
+
+    /// Blocks until there is an outcome.
+    ///
+    /// # Errors
+    /// The command's failure.
+    fn wait(&self) -> Result<()>;
+
+    /// How long the command ran, on a timed queue, once it has succeeded.
+    fn duration(&self) -> Option<Duration> {
+        None
+    }
+}
+
+/// Loaded code. The core keeps it alive for as long as any of its kernels.
+pub trait Module: Any + Send + Sync {
+    /// Finds a kernel by name.
+    ///
+    /// # Errors
+    /// `InvalidInput` if there is none.
+    fn kernel(&self, name: &str) -> Result<Box<dyn Kernel>>;
+
+    /// The compiled form, which [`Code::Binary`] accepts.
+    ///
+    /// # Errors
+    /// `Unsupported` if the driver does not give it out.
+    fn binary(&self) -> Result<Vec<u8>> {
+        Err(unsupported("a module's binary"))
+    }
+}
+
+/// One entry point of a module.
+pub trait Kernel: Any + Send + Sync {
+    /// Refuses a launch that this kernel cannot take, such as one with too few arguments. The
+    /// core has checked the device's limits.
+    ///
+    /// # Errors
+    /// `InvalidInput` or `Unsupported`.
+    fn check(&self, _launch: &Launch) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[inline]
+pub(crate) fn downcast<'a, T: Any>(object: &'a dyn Any, what: &str) -> Result<&'a T> {
+    let foreign =
+        || Error::new(ErrorKind::InvalidInput, format!("the {what} is another back end's"));
+    object.downcast_ref().ok_or_else(foreign)
+}
+
+fn unsupported(what: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("this back end does not offer {what}"))
+}

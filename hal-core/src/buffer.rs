@@ -1,0 +1,235 @@
+//! Typed handles to memory.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Bound, Range, RangeBounds};
+use std::sync::{Arc, Mutex};
+
+use crate::backend::{Memory, Span};
+use crate::error::require;
+use crate::track::{Allocation, Block, Handle, Origin, Region, lock};
+use crate::{Device, Error, ErrorKind, Pod, Result};
+
+/// Where memory lies.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+#[non_exhaustive]
+pub enum Place {
+    /// The device's own memory, for kernels.
+    Device,
+    /// Page-locked host memory, which the host [maps](Buffer::map) and the device copies to and
+    /// from asynchronously.
+    Pinned,
+}
+
+/// A handle to an array of `T` in device or pinned memory.
+///
+/// Clones, [slices](Self::slice) and [casts](Self::cast) are views of one region, whose uses are
+/// ordered as one. [`split_off`](Self::split_off) makes regions that can be used at the same time.
+///
+/// Dropping never blocks. The memory is freed once the last handle has gone and the last command
+/// that uses it has ended.
+///
+/// Any bytes may come back from a device, so the elements have to be [`Pod`]:
+///
+/// ```compile_fail,E0277
+/// let flags = hal_cpu::open(0).unwrap().alloc::<bool>(4);
+/// ```
+pub struct Buffer<T> {
+    pub(crate) region: Handle,
+    /// In bytes, from the start of the allocation.
+    offset: usize,
+    len: usize,
+    element: PhantomData<fn() -> T>,
+}
+
+impl<T: Pod> Buffer<T> {
+    /// Wraps memory that a back end has adopted from its user. It is dropped, on any thread, once
+    /// no handle or command uses it.
+    ///
+    /// # Errors
+    /// `InvalidInput` if `T` has no size.
+    ///
+    /// # Safety
+    /// - `memory` is of the type that `device`'s back end uses, and lies in `place`.
+    /// - It holds `len` initialised elements, and pinned memory has a host address.
+    /// - Until it is dropped, it is used only through this buffer, or in an order that the caller
+    ///   keeps with this buffer's uses.
+    pub unsafe fn adopt(
+        device: &Device,
+        memory: Box<dyn Memory>,
+        place: Place,
+        len: usize,
+    ) -> Result<Self> {
+        byte_len::<T>(len)?;
+        Ok(Self::whole(device, Block::new(device.reaper().guard(memory), place), len))
+    }
+
+    pub(crate) fn whole(device: &Device, block: Arc<Block>, len: usize) -> Self {
+        let region = Region {
+            allocation: Arc::new(Allocation { device: device.clone(), block }),
+            range: 0..len * size_of::<T>(),
+            tenant: 0,
+            origin: Origin::Allocation,
+            tracker: Mutex::default(),
+        };
+        Self::view(Handle::new(region, None), 0, len)
+    }
+
+    #[inline]
+    pub(crate) fn view(region: Handle, offset: usize, len: usize) -> Self {
+        Self { region, offset, len, element: PhantomData }
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has no elements.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Its size in bytes.
+    #[inline]
+    pub fn byte_len(&self) -> usize {
+        self.len * size_of::<T>()
+    }
+
+    /// The device that it belongs to.
+    #[inline]
+    pub fn device(&self) -> &Device {
+        &self.region.allocation.device
+    }
+
+    /// Where it lies.
+    #[inline]
+    pub fn place(&self) -> Place {
+        self.region.allocation.block.place
+    }
+
+    /// Whether a lost device may still be using its allocation, which is then never freed.
+    #[inline]
+    pub fn is_lost(&self) -> bool {
+        self.region.allocation.block.check_not_lost().is_err()
+    }
+
+    /// A view of some of the elements.
+    ///
+    /// # Errors
+    /// `InvalidInput` if the range is out of bounds.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&before) => before.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&last) => last.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => self.len,
+        };
+        let len = self.len;
+        require!(start <= end && end <= len, "{start}..{end} is not within {len} elements");
+        Ok(Self::view(self.region.clone(), self.offset + start * size_of::<T>(), end - start))
+    }
+
+    /// A view of the same bytes as another type.
+    ///
+    /// # Errors
+    /// `InvalidInput` if the bytes are not a whole number of `U`, or are misaligned for it.
+    pub fn cast<U: Pod>(&self) -> Result<Buffer<U>> {
+        let (bytes, name) = (self.byte_len(), std::any::type_name::<U>());
+        byte_len::<U>(0)?;
+        require!(
+            bytes.is_multiple_of(size_of::<U>()),
+            "{bytes} bytes are not a whole number of {name}"
+        );
+        check_offset::<U>(self.offset)?;
+        Ok(Buffer::view(self.region.clone(), self.offset, bytes / size_of::<U>()))
+    }
+
+    /// Keeps the first `at` elements and returns the rest, as regions that are tracked separately.
+    /// Both follow the commands already submitted. A pool's buffer returns when all parts have gone.
+    ///
+    /// # Errors
+    /// `InUse` if a clone, view, mapping or [`Command`](crate::Command) still holds the region, and
+    /// `InvalidInput` if `at` is out of bounds. The buffer is then unchanged.
+    pub fn split_off(&mut self, at: usize) -> Result<Self> {
+        require!(at <= self.len, "cannot split {} elements at {at}", self.len);
+        if !self.region.is_unique() {
+            let message = "a buffer can be split only through its last handle";
+            return Err(Error::new(ErrorKind::InUse, message));
+        }
+        let tail = self.part(at..self.len);
+        *self = self.part(0..at);
+        Ok(tail)
+    }
+
+    fn part(&self, elements: Range<usize>) -> Self {
+        let whole = match &self.region.origin {
+            Origin::Part(whole) => whole,
+            _ => &self.region,
+        };
+        let [start, end] =
+            [elements.start, elements.end].map(|at| self.offset + at * size_of::<T>());
+        let region = Region {
+            allocation: self.region.allocation.clone(),
+            range: start..end,
+            tenant: self.region.tenant,
+            origin: Origin::Part(whole.clone()),
+            tracker: Mutex::new(lock(&self.region.tracker).clone()),
+        };
+        Self::view(Handle::new(region, None), start, elements.len())
+    }
+
+    /// The back end's view of these bytes, from which it derives raw handles.
+    #[inline]
+    pub fn span(&self) -> Span {
+        Span {
+            block: self.region.allocation.block.clone(),
+            range: self.byte_range(),
+            tracked: self.region.range.clone(),
+            tenant: self.region.tenant,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn byte_range(&self) -> Range<usize> {
+        self.offset..self.offset + self.byte_len()
+    }
+}
+
+/// The size of `len` elements.
+#[inline]
+pub(crate) fn byte_len<T>(len: usize) -> Result<usize> {
+    let name = std::any::type_name::<T>;
+    require!(size_of::<T>() > 0, "a buffer cannot hold {}, which has no size", name());
+    let bytes = len.checked_mul(size_of::<T>()).filter(|&bytes| bytes <= isize::MAX as usize);
+    bytes.ok_or_else(|| {
+        Error::new(ErrorKind::OutOfMemory, format!("no memory can hold {len} of {}", name()))
+    })
+}
+
+#[inline]
+pub(crate) fn check_offset<T>(offset: usize) -> Result<()> {
+    let name = std::any::type_name::<T>;
+    require!(offset.is_multiple_of(align_of::<T>()), "byte {offset} is misaligned for {}", name());
+    Ok(())
+}
+
+impl<T> Clone for Buffer<T> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { region: self.region.clone(), ..*self }
+    }
+}
+
+impl<T: Pod> fmt::Debug for Buffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = std::any::type_name::<T>();
+        write!(f, "Buffer([{name}; {}], {:?} on {})", self.len, self.place(), self.device())
+    }
+}

@@ -1,0 +1,63 @@
+//! Commands that are recorded once and replayed as one.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::{Command, Draft};
+use crate::backend::{Sequence, Span, Work};
+use crate::track::Effect;
+use crate::{Device, Result};
+
+impl Command {
+    /// Records commands, to be replayed in order as one tracked command that keeps all their
+    /// buffers. CUDA replays a graph; other back ends submit the steps again. Nothing runs now.
+    ///
+    /// If a step fails, everything that the sequence was to write carries the failure.
+    ///
+    /// # Errors
+    /// `InvalidInput` for another device's command; or the driver's or a foreign call's error
+    /// while recording.
+    pub fn sequence<'a>(
+        device: &Device,
+        commands: impl IntoIterator<Item = &'a Self>,
+    ) -> Result<Self> {
+        let mut draft = Draft::new(device);
+        let mut steps = Vec::new();
+        let mut effects = Effects::default();
+        for command in commands {
+            command.check_runs_on(device)?;
+            draft.regions.extend(command.regions.iter().cloned());
+            draft.plan.may_stall |= command.plan.may_stall;
+            draft.plan.effects.extend(effects.new_in(&command.plan.effects));
+            match &command.plan.work {
+                Some(Work::Sequence(inner)) => steps.extend_from_slice(&inner.steps),
+                work => steps.extend(work.clone()),
+            }
+        }
+        if steps.is_empty() {
+            return draft.finish(None);
+        }
+        // SAFETY: each step was checked as a command of this device, and is kept with the recording.
+        let recording = device.call(|backend| unsafe { backend.record(&steps) })?;
+        let recording = recording.map(|recording| Arc::new(device.reaper().guard(recording)));
+        draft.finish(Some(Work::Sequence(Sequence { recording, steps })))
+    }
+}
+
+/// The effects of the steps so far, so that a replay costs by the buffer and not by the step.
+#[derive(Default)]
+struct Effects(HashSet<(usize, usize, usize, Effect)>);
+
+impl Effects {
+    /// Those of a step's effects that can be seen from outside, and are not already known.
+    fn new_in(&mut self, step: &[(Span, Effect)]) -> Vec<(Span, Effect)> {
+        let key = |span: &Span, effect| {
+            (Arc::as_ptr(&span.block).addr(), span.offset(), span.len(), effect)
+        };
+        // What an earlier step has overwritten is no input, so a replay recovers from a failure.
+        let is_scratch = |span: &Span| self.0.contains(&key(span, Effect::Overwrite));
+        let mut new: Vec<_> = step.iter().filter(|(span, _)| !is_scratch(span)).cloned().collect();
+        new.retain(|(span, effect)| self.0.insert(key(span, *effect)));
+        new
+    }
+}

@@ -1,0 +1,260 @@
+//! An opened device.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::Duration;
+
+use crate::buffer::byte_len;
+use crate::track::{Block, Deferred, Patience, Process, Reaper, Staging, Timeline, lock};
+use crate::{
+    Buffer, Code, Error, ErrorKind, MemoryInfo, Module, Place, Pod, Properties, Queue, Result,
+    backend,
+};
+
+/// How long [`Device::reclaim`] waits for deferred frees.
+const RECLAIM_LIMIT: Duration = Duration::from_secs(1);
+
+/// A device, from a back end's `open`. It displays as its id, such as `cuda:0`.
+///
+/// Clones are the same device, and equal. Opening the same hardware again gives another device,
+/// whose buffers this one can only copy. Everything made from a device keeps it open.
+///
+/// Once a device is lost, every call that needs it fails with [`ErrorKind::Lost`]. In the child of
+/// a `fork`, they fail with [`ErrorKind::Unavailable`].
+#[derive(Clone)]
+pub struct Device(Arc<Shared>);
+
+struct Shared {
+    staging: Staging,
+    backend: Deferred<dyn backend::Device>,
+    properties: Properties,
+    reaper: Arc<Reaper>,
+    queues: Mutex<Vec<Weak<Timeline>>>,
+    lost: OnceLock<Error>,
+}
+
+impl Device {
+    /// Wraps a back end's device.
+    pub fn new(backend: impl backend::Device) -> Self {
+        let reaper = Reaper::new(backend.drop_may_block());
+        Self(Arc::new(Shared {
+            staging: Staging::default(),
+            properties: backend.properties(),
+            backend: reaper.guard(Box::new(backend)),
+            reaper,
+            queues: Mutex::default(),
+            lost: OnceLock::new(),
+        }))
+    }
+
+    /// Its facts and limits.
+    #[inline]
+    pub fn properties(&self) -> &Properties {
+        &self.0.properties
+    }
+
+    /// Its free and total memory.
+    ///
+    /// # Errors
+    /// The driver's.
+    pub fn memory_info(&self) -> Result<MemoryInfo> {
+        self.call(|backend| backend.memory_info())
+    }
+
+    /// Says whether the device is still usable, as far as is known, without asking the driver.
+    ///
+    /// # Errors
+    /// `Lost` with the cause, or `Unavailable` after a `fork`.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        self.process().check()?;
+        self.0.lost.get().map_or(Ok(()), |cause| Err(cause.clone()))
+    }
+
+    /// Makes a queue, which runs independently of all others.
+    ///
+    /// # Errors
+    /// The driver's.
+    pub fn queue(&self) -> Result<Queue> {
+        Ok(Queue::new(self, self.call(|backend| backend.queue(false))?, false))
+    }
+
+    /// Makes a queue whose events have a [duration](crate::Event::duration), at some cost for each
+    /// command.
+    ///
+    /// # Errors
+    /// The driver's.
+    pub fn timed_queue(&self) -> Result<Queue> {
+        Ok(Queue::new(self, self.call(|backend| backend.queue(true))?, false))
+    }
+
+    /// Allocates `len` zeroed elements of device memory.
+    ///
+    /// # Errors
+    /// `OutOfMemory`, after a [`reclaim`](Self::reclaim) and a second try; `InvalidInput` if `T`
+    /// has no size.
+    pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        self.alloc_in(Place::Device, len)
+    }
+
+    /// Allocates `len` zeroed elements in the given place.
+    ///
+    /// # Errors
+    /// As for [`alloc`](Self::alloc).
+    pub fn alloc_in<T: Pod>(&self, place: Place, len: usize) -> Result<Buffer<T>> {
+        Ok(Buffer::whole(self, self.alloc_block(byte_len::<T>(len)?, place, true)?, len))
+    }
+
+    /// Allocates without zeroing.
+    ///
+    /// # Errors
+    /// As for [`alloc`](Self::alloc).
+    ///
+    /// # Safety
+    /// No element is read, mapped or given to a CPU kernel before it has been written.
+    pub unsafe fn alloc_uninit<T: Pod>(&self, place: Place, len: usize) -> Result<Buffer<T>> {
+        Ok(Buffer::whole(self, self.alloc_block(byte_len::<T>(len)?, place, false)?, len))
+    }
+
+    /// Allocates device memory that holds `data`. Blocks for the copy, but waits for no queue.
+    ///
+    /// # Errors
+    /// As for [`alloc`](Self::alloc), or the driver's.
+    pub fn upload<T: Pod>(&self, data: &[T]) -> Result<Buffer<T>> {
+        // SAFETY: it is written whole before anyone sees it.
+        let buffer = unsafe { self.alloc_uninit(Place::Device, data.len())? };
+        buffer.write_now(data)?;
+        Ok(buffer)
+    }
+
+    /// Compiles or loads a module, with the compiler's own options. Blocks until that is done.
+    ///
+    /// # Errors
+    /// `Build`, with the log in the message; `Unsupported` for code that the device cannot take.
+    pub fn build(&self, code: Code<'_>, options: &[&str]) -> Result<Module> {
+        Ok(Module::new(self, self.call(|backend| backend.build(code, options))?))
+    }
+
+    /// Releases what finished commands still hold, and waits up to a second for the driver to
+    /// free it. That happens by itself within moments; this is for when the memory is needed now.
+    pub fn reclaim(&self) {
+        if !self.process().is_current() {
+            return;
+        }
+        let queues: Vec<_> = lock(&self.0.queues).iter().filter_map(Weak::upgrade).collect();
+        // Polling fails only after a fork.
+        queues.into_iter().for_each(|queue| _ = queue.drain(Patience::Poll));
+        self.0.reaper.flush(RECLAIM_LIMIT);
+    }
+
+    /// The back end's side of this device.
+    #[inline]
+    pub fn backend(&self) -> &dyn backend::Device {
+        &*self.0.backend
+    }
+
+    /// The back end's device as its own type, looking through any wrappers.
+    ///
+    /// # Errors
+    /// `InvalidInput` if this is another back end's device.
+    pub fn backend_as<D: backend::Device>(&self) -> Result<&D> {
+        std::iter::successors(Some(self.backend()), |device| device.inner())
+            .find_map(|device| (device as &dyn Any).downcast_ref())
+            .ok_or_else(|| {
+                Error::new(ErrorKind::InvalidInput, format!("{self} is another back end's device"))
+            })
+    }
+
+    /// Calls the back end if the device is usable, and notices if it no longer is.
+    pub(crate) fn call<R>(
+        &self,
+        call: impl FnOnce(&dyn backend::Device) -> Result<R>,
+    ) -> Result<R> {
+        self.check()?;
+        call(self.backend()).inspect_err(|error| self.note(error))
+    }
+
+    pub(crate) fn note(&self, error: &Error) {
+        if error.kind() == ErrorKind::Lost {
+            self.0.lost.get_or_init(|| error.clone());
+        }
+    }
+
+    pub(crate) fn alloc_block(
+        &self,
+        bytes: usize,
+        place: Place,
+        zeroed: bool,
+    ) -> Result<Arc<Block>> {
+        let limit = self.properties().max_allocation;
+        if place == Place::Device && bytes > limit {
+            let message = format!("{self} allocates at most {limit} bytes at once, not {bytes}");
+            return Err(Error::new(ErrorKind::OutOfMemory, message));
+        }
+        // Drivers refuse a size of zero.
+        let alloc = || self.call(|backend| backend.alloc(bytes.max(1), place, zeroed));
+        let memory = alloc().or_else(|error| {
+            if error.kind() != ErrorKind::OutOfMemory {
+                return Err(error);
+            }
+            self.reclaim();
+            alloc()
+        })?;
+        Ok(Block::new(self.reaper().guard(memory), place))
+    }
+
+    /// Whether this device's queues can use `other`'s memory and events in a copy.
+    pub(crate) fn reaches(&self, other: &Self) -> bool {
+        self == other || self.backend().is_peer(other.backend())
+    }
+
+    /// Names a device that is not this one, for an error message.
+    pub(crate) fn describe_other(&self, other: &Self) -> String {
+        if self.to_string() == other.to_string() {
+            return format!("a second opening of {other} (clone the `Device` instead)");
+        }
+        other.to_string()
+    }
+
+    pub(crate) fn register(&self, queue: &Arc<Timeline>) {
+        let mut queues = lock(&self.0.queues);
+        queues.retain(|queue| queue.strong_count() > 0);
+        queues.push(Arc::downgrade(queue));
+    }
+
+    pub(crate) fn stage(&self, bytes: usize) -> Result<backend::Span> {
+        self.0.staging.take(self, bytes)
+    }
+
+    pub(crate) fn reaper(&self) -> &Arc<Reaper> {
+        &self.0.reaper
+    }
+
+    #[inline]
+    pub(crate) fn process(&self) -> Process {
+        self.0.reaper.process
+    }
+}
+
+impl PartialEq for Device {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Properties { backend, index, .. } = self.properties();
+        f.pad(&format!("{backend}:{index}"))
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({self}, {:?})", self.properties().name)
+    }
+}

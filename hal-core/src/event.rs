@@ -1,0 +1,184 @@
+//! The end of a command.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use crate::backend::Fence;
+use crate::track::{Finished, Op, Patience};
+use crate::{Error, ErrorKind, Queue, Result};
+
+/// The outcome of one submission. Dropping an event does not affect its command.
+///
+/// A command ends in one of four ways:
+/// - It succeeded.
+/// - [`Cancelled`](ErrorKind::Cancelled): it did not run, and its buffers are as they were.
+/// - [`Failed`](ErrorKind::Failed): reading what it was to write gives the same error, until
+///   those bytes are overwritten or their lease ends.
+/// - [`Lost`](ErrorKind::Lost): the device is gone, and the command's memory with it.
+///
+/// Whichever thread learns of an outcome releases what the command held and wakes its futures, so
+/// do not wait or poll while holding a lock that a destructor or a waker may take.
+pub struct Event {
+    op: Arc<Op>,
+    /// Whether this handle asks for a native event that covers no later command.
+    is_counted: bool,
+}
+
+impl Event {
+    /// Takes over the count that a new command starts with.
+    pub(crate) fn submitted(op: Arc<Op>) -> Self {
+        Self { op, is_counted: true }
+    }
+
+    pub(crate) fn passive(op: Arc<Op>) -> Self {
+        Self { op, is_counted: false }
+    }
+
+    /// For work that the host has just done itself.
+    pub(crate) fn succeeded() -> Self {
+        Self::passive(Arc::new(Op { outcome: Ok(None).into(), ..Op::default() }))
+    }
+
+    pub(crate) fn op(&self) -> &Arc<Op> {
+        &self.op
+    }
+
+    /// Blocks until the command has ended.
+    ///
+    /// # Errors
+    /// The command's; or `InvalidInput` in a kernel that would be waiting for its own queue.
+    pub fn wait(&self) -> Result<()> {
+        self.op.advance(Patience::Block)?;
+        self.outcome().map(drop)
+    }
+
+    /// Asks the device whether the command has ended.
+    ///
+    /// # Errors
+    /// The command's, or `WouldBlock`.
+    pub fn try_wait(&self) -> Result<()> {
+        self.op.advance(Patience::Poll)?;
+        self.outcome().map(drop)
+    }
+
+    /// Blocks until the command has ended, for at most `timeout`.
+    ///
+    /// # Errors
+    /// The command's, or `TimedOut`.
+    pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
+        self.op.wait_from(Instant::now(), timeout)?;
+        self.outcome().map(drop)
+    }
+
+    /// A future of the outcome, for any runtime. An event can also be awaited directly.
+    pub fn wait_async(&self) -> EventFuture {
+        self.clone().into_future()
+    }
+
+    /// Whether the command is already known to have ended, in any way. This asks no driver and
+    /// takes no lock, so it may lag by some tens of milliseconds if nobody waits.
+    #[inline]
+    pub fn is_finished(&self) -> bool {
+        self.op.is_finished()
+    }
+
+    /// Whether the command was submitted to `queue`.
+    #[inline]
+    pub fn is_on(&self, queue: &Queue) -> bool {
+        self.op.is_on(queue.timeline())
+    }
+
+    /// Whether this command is sure to end no later than `other`, by their places in one queue.
+    #[inline]
+    pub fn precedes(&self, other: &Self) -> bool {
+        self.op.shares_queue_with(&other.op) && self.op.sequence <= other.op.sequence
+    }
+
+    /// How long the command ran, by the device's clock. Does not block.
+    ///
+    /// # Errors
+    /// As for [`try_wait`](Self::try_wait); or `Unsupported` unless a
+    /// [timed queue](crate::Device::timed_queue) ran it.
+    pub fn duration(&self) -> Result<Duration> {
+        self.op.advance(Patience::Poll)?;
+        self.outcome()?.ok_or_else(|| {
+            Error::new(ErrorKind::Unsupported, "only commands run by a timed queue have a duration")
+        })
+    }
+
+    /// The back end's fence for the command, from which it derives a raw handle. `None` once the
+    /// command is known to have ended.
+    ///
+    /// # Errors
+    /// `Unavailable` after a `fork`.
+    pub fn fence(&self) -> Result<Option<Arc<dyn Fence>>> {
+        self.op.timeline.upgrade().map_or(Ok(None), |timeline| timeline.fence(self.op.sequence))
+    }
+
+    fn outcome(&self) -> Result<Option<Duration>> {
+        let outcome = self.op.outcome.get().ok_or(ErrorKind::WouldBlock)?;
+        outcome.clone().inspect_err(|_| self.op.is_reported.store(true, Ordering::Relaxed))
+    }
+}
+
+impl Clone for Event {
+    fn clone(&self) -> Self {
+        if self.is_counted {
+            self.op.events.fetch_add(1, Ordering::Relaxed);
+        }
+        Self { op: self.op.clone(), is_counted: self.is_counted }
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        if self.is_counted {
+            self.op.events.fetch_sub(1, Ordering::Relaxed);
+        }
+    }
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.op.outcome.get() {
+            None => f.write_str("Event(pending)"),
+            Some(Ok(_)) => f.write_str("Event(done)"),
+            Some(Err(error)) => write!(f, "Event({error:?})"),
+        }
+    }
+}
+
+impl IntoFuture for Event {
+    type Output = Result<()>;
+    type IntoFuture = EventFuture;
+
+    fn into_future(self) -> EventFuture {
+        EventFuture { finished: Finished::new(self.op.clone()), event: self }
+    }
+}
+
+/// The future of an [`Event`]. Dropping it does not affect the command.
+#[must_use = "futures do nothing unless polled"]
+pub struct EventFuture {
+    finished: Finished,
+    event: Event,
+}
+
+impl Future for EventFuture {
+    type Output = Result<()>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
+        ready!(Pin::new(&mut self.finished).poll(context))?;
+        Poll::Ready(self.event.outcome().map(drop))
+    }
+}
+
+impl fmt::Debug for EventFuture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("EventFuture").field(&self.event).finish()
+    }
+}

@@ -1,0 +1,101 @@
+//! The hook for pools: parts of an allocation that come back when their last handle goes.
+//!
+//! A lease is a plain [`Buffer`], tracked by itself. Commands in flight do not prolong it: it is
+//! handed back at once with the uses still pending, and the next tenant inherits those. So a
+//! pool's choice of when to reuse memory affects speed, but never the result.
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use crate::buffer::{byte_len, check_offset};
+use crate::error::require;
+use crate::track::{Handle, Header, Origin, Region, Tracker};
+use crate::{Buffer, Event, Pod, Result};
+
+/// Whoever lends memory.
+pub trait Lessor: Send + Sync {
+    /// Takes a lease back. It is called once, by the thread that drops the last handle, under no
+    /// lock of the core's. It should not block.
+    fn give_back(self: Arc<Self>, returned: Returned);
+}
+
+/// A lease that has ended.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Returned {
+    /// The tag that it was lent with.
+    pub tag: usize,
+    /// Commands that may still be using the memory.
+    pub pending: Vec<Event>,
+    /// Whether the allocation has been [lost](Buffer::is_lost).
+    pub is_lost: bool,
+    /// For the next lease.
+    pub spare: Spare,
+}
+
+/// The bookkeeping of an ended lease, with which the next one needs no heap allocation. It holds
+/// neither memory nor a device. The default one is empty.
+#[derive(Default)]
+pub struct Spare {
+    pub(crate) header: Option<Header>,
+    pub(crate) last_tenant: u64,
+}
+
+impl Spare {
+    /// Lends `len` elements of `arena`, from the byte `offset`. Every use of the lease will follow
+    /// the commands in `after`, whose failures do not concern it.
+    ///
+    /// # Errors
+    /// `InvalidInput` if the range is out of bounds or misaligned for `T`. The lessor is then not
+    /// called.
+    ///
+    /// # Safety
+    /// - Until the lease is given back, nothing else uses its bytes: no other lease, and no handle
+    ///   to the arena.
+    /// - `after` holds every unfinished command that uses them, and only commands that have used
+    ///   the arena.
+    /// - If the arena is itself a lease, it outlives this one and its pending uses.
+    #[inline]
+    pub unsafe fn lend<T: Pod>(
+        self,
+        arena: &Buffer<u8>,
+        offset: usize,
+        len: usize,
+        after: &[Event],
+        lessor: Arc<dyn Lessor>,
+        tag: usize,
+    ) -> Result<Buffer<T>> {
+        let (bytes, room) = (byte_len::<T>(len)?, arena.len());
+        require!(offset <= room && bytes <= room - offset, "the lease lies outside its arena");
+        let start = arena.byte_range().start + offset;
+        check_offset::<T>(start)?;
+        let mut tracker = Tracker::default();
+        after.iter().for_each(|event| tracker.inherit(event.op()));
+        let region = Region {
+            allocation: arena.region.allocation.clone(),
+            range: start..start + bytes,
+            tenant: self.next_tenant(),
+            origin: Origin::Lease(lessor, tag),
+            tracker: Mutex::new(tracker),
+        };
+        Ok(Buffer::view(Handle::new(region, self.header), start, len))
+    }
+
+    /// Each spare counts through a range of its own, which saves an atomic operation per lease.
+    #[inline]
+    fn next_tenant(&self) -> u64 {
+        const RANGE: u64 = 1 << 16;
+        static NEXT_RANGE: AtomicU64 = AtomicU64::new(1);
+        match self.last_tenant % RANGE {
+            0 => NEXT_RANGE.fetch_add(RANGE, Ordering::Relaxed),
+            _ => self.last_tenant + 1,
+        }
+    }
+}
+
+impl fmt::Debug for Spare {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Spare").finish_non_exhaustive()
+    }
+}

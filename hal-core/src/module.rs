@@ -1,0 +1,112 @@
+//! Loaded code and its entry points.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use crate::track::Deferred;
+use crate::{Device, Grid, LaunchBuilder, Result, backend};
+
+/// What a module is [built](Device::build) from.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Code<'a> {
+    /// Source in the device's own language: OpenCL C or CUDA C.
+    Source(&'a str),
+    /// What the driver loads: an OpenCL program binary, PTX, a cubin or an Ascend kernel binary.
+    Binary(&'a [u8]),
+}
+
+/// Code loaded on a device. It stays loaded for as long as a kernel or a command uses it.
+#[derive(Clone)]
+pub struct Module {
+    backend: Arc<Deferred<dyn backend::Module>>,
+    device: Device,
+}
+
+impl Module {
+    /// Wraps a module that `device`'s back end has made.
+    pub fn new(device: &Device, backend: Box<dyn backend::Module>) -> Self {
+        Self { backend: Arc::new(device.reaper().guard(backend)), device: device.clone() }
+    }
+
+    /// Finds a kernel by name.
+    ///
+    /// # Errors
+    /// `InvalidInput` if there is none.
+    pub fn kernel(&self, name: &str) -> Result<Kernel> {
+        let backend = self.device.reaper().guard(self.device.call(|_| self.backend.kernel(name))?);
+        Ok(Kernel(Arc::new(Entry { backend, module: self.clone(), name: name.into() })))
+    }
+
+    /// The compiled form, to cache and later load as [`Code::Binary`].
+    ///
+    /// # Errors
+    /// `Unsupported` if the driver does not give it out.
+    pub fn binary(&self) -> Result<Vec<u8>> {
+        self.device.call(|_| self.backend.binary())
+    }
+
+    /// The back end's module as its own type.
+    ///
+    /// # Errors
+    /// `InvalidInput` if another back end made it.
+    pub fn backend_as<M: backend::Module>(&self) -> Result<&M> {
+        backend::downcast(&**self.backend as &dyn Any, "module")
+    }
+}
+
+/// An entry point of a [`Module`]. Any number of threads may launch it at once.
+#[derive(Clone)]
+pub struct Kernel(Arc<Entry>);
+
+struct Entry {
+    backend: Deferred<dyn backend::Kernel>,
+    module: Module,
+    name: Box<str>,
+}
+
+impl Kernel {
+    /// Starts to describe a launch.
+    #[inline]
+    pub fn launch(&self, grid: Grid) -> LaunchBuilder {
+        LaunchBuilder::new(self.clone(), grid)
+    }
+
+    /// Its name in the module.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The device that it runs on.
+    #[inline]
+    pub fn device(&self) -> &Device {
+        &self.0.module.device
+    }
+
+    /// The back end's kernel as its own type.
+    ///
+    /// # Errors
+    /// `InvalidInput` if another back end made it.
+    #[inline]
+    pub fn backend_as<K: backend::Kernel>(&self) -> Result<&K> {
+        backend::downcast(self.backend() as &dyn Any, "kernel")
+    }
+
+    #[inline]
+    pub(crate) fn backend(&self) -> &dyn backend::Kernel {
+        &*self.0.backend
+    }
+}
+
+impl fmt::Debug for Module {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Module(on {})", self.device)
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Kernel({} on {})", self.name(), self.device())
+    }
+}

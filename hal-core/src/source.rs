@@ -1,0 +1,37 @@
+//! The hook through which a consumer takes its memory from a device or a pool alike.
+
+use std::pin::Pin;
+
+use crate::{Buffer, Device, Place, Queue, Result};
+
+/// A request for a buffer. Dropping it withdraws the request, and loses nothing.
+pub type BufferFuture = Pin<Box<dyn Future<Output = Result<Buffer<u8>>> + Send>>;
+
+/// Something that hands out buffers, and may make its callers wait for them.
+pub trait BufferSource: Send + Sync {
+    /// The device that the buffers belong to.
+    fn device(&self) -> &Device;
+
+    /// Where they lie.
+    fn place(&self) -> Place;
+
+    /// Asks for exactly `bytes`, to be used first on `queue`. The buffer is the only handle to its
+    /// region, starts at the device's [alignment](crate::Properties::alignment), and may hold an
+    /// earlier tenant's bytes. A request that can never be met fails at once.
+    fn request(&self, bytes: usize, queue: &Queue) -> BufferFuture;
+}
+
+/// A device allocates afresh for each request, and never waits.
+impl BufferSource for Device {
+    fn device(&self) -> &Device {
+        self
+    }
+
+    fn place(&self) -> Place {
+        Place::Device
+    }
+
+    fn request(&self, bytes: usize, _queue: &Queue) -> BufferFuture {
+        Box::pin(std::future::ready(self.alloc(bytes)))
+    }
+}

@@ -1,0 +1,96 @@
+//! Drops native objects away from the user's thread, where a driver's free may wait for kernels.
+
+use std::mem::{self, ManuallyDrop};
+use std::ops::Deref;
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::Duration;
+
+use super::{Process, isolate, lock};
+
+pub(crate) struct Reaper {
+    pub(crate) process: Process,
+    drop_may_block: bool,
+    backlog: Mutex<Backlog>,
+    emptied: Condvar,
+}
+
+#[derive(Default)]
+struct Backlog {
+    objects: Vec<Box<dyn Send>>,
+    has_thread: bool,
+}
+
+impl Reaper {
+    pub(crate) fn new(drop_may_block: bool) -> Arc<Self> {
+        let process = Process::current();
+        Arc::new(Self {
+            process,
+            drop_may_block,
+            backlog: Mutex::default(),
+            emptied: Condvar::new(),
+        })
+    }
+
+    pub(crate) fn guard<T: ?Sized + Send>(self: &Arc<Self>, object: Box<T>) -> Deferred<T> {
+        Deferred { object: ManuallyDrop::new(object), reaper: self.clone() }
+    }
+
+    /// Waits for the backlog, but not for ever: it may be stuck behind a persistent kernel.
+    pub(crate) fn flush(&self, limit: Duration) {
+        drop(self.emptied.wait_timeout_while(lock(&self.backlog), limit, |log| log.has_thread));
+    }
+
+    fn dispose(self: &Arc<Self>, object: impl Send + 'static) {
+        if !self.process.is_current() {
+            return mem::forget(object);
+        }
+        if !self.drop_may_block {
+            return drop(object);
+        }
+        let mut backlog = lock(&self.backlog);
+        backlog.objects.push(Box::new(object));
+        if !mem::replace(&mut backlog.has_thread, true) {
+            drop(backlog);
+            let reaper = self.clone();
+            let thread = std::thread::Builder::new().name("hal-reaper".into());
+            if thread.spawn(move || reaper.drain()).is_err() {
+                self.drain();
+            }
+        }
+    }
+
+    fn drain(&self) {
+        loop {
+            let mut backlog = lock(&self.backlog);
+            if backlog.objects.is_empty() {
+                backlog.has_thread = false;
+                return self.emptied.notify_all();
+            }
+            let objects = mem::take(&mut backlog.objects);
+            drop(backlog);
+            objects.into_iter().for_each(|object| isolate(|| drop(object)));
+        }
+    }
+}
+
+/// A native object whose drop never blocks.
+pub(crate) struct Deferred<T: ?Sized + Send + 'static> {
+    object: ManuallyDrop<Box<T>>,
+    reaper: Arc<Reaper>,
+}
+
+impl<T: ?Sized + Send> Deref for Deferred<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.object
+    }
+}
+
+impl<T: ?Sized + Send> Drop for Deferred<T> {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        self.reaper.dispose(unsafe { ManuallyDrop::take(&mut self.object) });
+    }
+}

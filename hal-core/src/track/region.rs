@@ -1,0 +1,194 @@
+//! A range of memory whose hazards are tracked as one.
+
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, Range};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use smallvec::SmallVec;
+
+use super::{Block, Op, Patience, lock};
+use crate::lease::{Lessor, Returned, Spare};
+use crate::{Device, Error, ErrorKind, Event, Result};
+
+/// A block with its device. Commands hold only the block, so that the device can own some.
+pub(crate) struct Allocation {
+    pub(crate) device: Device,
+    pub(crate) block: Arc<Block>,
+}
+
+pub(crate) struct Region {
+    pub(crate) allocation: Arc<Allocation>,
+    pub(crate) range: Range<usize>,
+    pub(crate) tenant: u64,
+    pub(crate) origin: Origin,
+    pub(crate) tracker: Mutex<Tracker>,
+}
+
+/// Who hears of the uses still pending when a region's last handle goes.
+pub(crate) enum Origin {
+    Allocation,
+    /// Split from this region, which is never itself a part.
+    Part(Handle),
+    Lease(Arc<dyn Lessor>, usize),
+}
+
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) enum Mode {
+    /// Conflicts with nothing, but a lease's next tenant still waits for it.
+    Untracked,
+    Read,
+    Write,
+}
+
+impl Mode {
+    fn conflicts_with(self, other: Self) -> bool {
+        self.max(other) == Self::Write && self.min(other) != Self::Untracked
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Tracker {
+    /// The last writer, and the last reader and untracked user on each queue.
+    uses: SmallVec<[(Arc<Op>, Mode); 2]>,
+    mappings: usize,
+    is_mapped_for_writing: bool,
+}
+
+impl Tracker {
+    /// The unfinished commands that a new use has to follow.
+    pub(crate) fn conflicts(&self, mode: Mode) -> impl Iterator<Item = &Arc<Op>> {
+        let uses = self.uses.iter();
+        uses.filter(move |(op, old)| mode.conflicts_with(*old) && !op.is_finished())
+            .map(|(op, _)| op)
+    }
+
+    /// Notes a command that has been ordered after its conflicts.
+    pub(crate) fn record(&mut self, op: &Arc<Op>, mode: Mode) {
+        self.uses.retain(|(earlier, old)| {
+            let is_covered = (mode == Mode::Write && *old != Mode::Untracked)
+                || (mode == *old && earlier.shares_queue_with(op));
+            !is_covered && !earlier.is_finished()
+        });
+        self.uses.push((op.clone(), mode));
+    }
+
+    /// Notes a use by an earlier tenant or by a part. No command has been recorded here since.
+    pub(crate) fn inherit(&mut self, op: &Arc<Op>) {
+        self.uses.retain(|(earlier, _)| !earlier.is_finished());
+        match self.uses.iter_mut().find(|(other, _)| other.shares_queue_with(op)) {
+            Some((other, _)) if other.sequence >= op.sequence => {}
+            Some((other, _)) => *other = op.clone(),
+            None => self.uses.push((op.clone(), Mode::Write)),
+        }
+    }
+
+    pub(crate) fn check_unmapped(&self, mode: Mode) -> Result<()> {
+        let mapped = if self.is_mapped_for_writing { Mode::Write } else { Mode::Read };
+        if self.mappings > 0 && mode.conflicts_with(mapped) {
+            return Err(Error::new(ErrorKind::InUse, "the buffer is mapped by the host"));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn map(&mut self, mode: Mode) {
+        self.mappings += 1;
+        self.is_mapped_for_writing = mode == Mode::Write;
+    }
+
+    pub(crate) fn unmap(&mut self) {
+        self.mappings -= 1;
+    }
+}
+
+/// The answer to the host's request to use a region.
+pub(crate) enum Claim<'a> {
+    /// Nothing conflicts, for as long as the guard is held.
+    Granted(MutexGuard<'a, Tracker>),
+    Behind(Arc<Op>),
+}
+
+impl Region {
+    pub(crate) fn claim(&self, mode: Mode, patience: Patience) -> Result<Claim<'_>> {
+        self.allocation.device.process().check()?;
+        loop {
+            let tracker = lock(&self.tracker);
+            tracker.check_unmapped(mode)?;
+            let Some(op) = tracker.conflicts(mode).next().cloned() else {
+                self.allocation.block.check_not_lost()?;
+                return Ok(Claim::Granted(tracker));
+            };
+            drop(tracker);
+            if !op.advance(patience)? {
+                return Ok(Claim::Behind(op));
+            }
+        }
+    }
+
+    #[inline]
+    fn end(self, header: Option<Header>) {
+        let tracker = self.tracker.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let pending = tracker.uses.iter().map(|(op, _)| op).filter(|op| !op.is_finished());
+        match self.origin {
+            Origin::Allocation => {}
+            Origin::Part(whole) => {
+                let mut tracker = lock(&whole.tracker);
+                pending.for_each(|op| tracker.inherit(op));
+            }
+            Origin::Lease(lessor, tag) => {
+                let pending = pending.map(|op| Event::passive(op.clone())).collect();
+                let is_lost = self.allocation.block.check_not_lost().is_err();
+                let spare = Spare { header, last_tenant: self.tenant };
+                // The lessor may want to free the memory, and then nothing else should hold it.
+                drop(self.allocation);
+                lessor.give_back(Returned { tag, pending, is_lost, spare });
+            }
+        }
+    }
+}
+
+/// The heap cell of a region, which a lessor reuses while it is empty.
+pub(crate) type Header = Arc<Option<Region>>;
+
+/// A user's hold on a region. Commands in flight hold none, so a lease can end before they do.
+#[derive(Clone)]
+pub(crate) struct Handle(ManuallyDrop<Header>);
+
+impl Handle {
+    #[inline]
+    pub(crate) fn new(region: Region, spare: Option<Header>) -> Self {
+        let mut header = spare.unwrap_or_default();
+        *Arc::get_mut(&mut header).expect("a spare header is not shared") = Some(region);
+        Self(ManuallyDrop::new(header))
+    }
+
+    pub(crate) fn is_unique(&mut self) -> bool {
+        Arc::get_mut(&mut self.0).is_some()
+    }
+
+    pub(crate) fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+}
+
+impl Deref for Handle {
+    type Target = Region;
+
+    #[inline]
+    fn deref(&self) -> &Region {
+        Option::as_ref(&self.0).expect("a header is emptied only by its last handle")
+    }
+}
+
+impl Drop for Handle {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        let mut header = unsafe { ManuallyDrop::take(&mut self.0) };
+        if let Some(region) = Arc::get_mut(&mut header).and_then(Option::take) {
+            region.end(Some(header));
+        } else if let Some(Some(region)) = Arc::into_inner(header) {
+            // Another handle went at the same moment, and the header went with the last of us.
+            region.end(None);
+        }
+    }
+}
