@@ -1,3 +1,5 @@
 //! The `xpuhal` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    xpuhal_cli::main()
+}

@@ -1,1 +1,26 @@
-//! Accelerators from safe Rust: pools, event graphs, channels, windows and semaphores on CUDA, Ascend, OpenCL and the CPU.
+#![doc = include_str!("../README.md")]
+
+#[cfg(doctest)]
+mod guides;
+mod open;
+
+#[cfg(feature = "ascend")]
+pub use hal_ascend as ascend;
+#[cfg(feature = "channel")]
+pub use hal_channel as channel;
+pub use hal_core::*;
+#[cfg(feature = "cpu")]
+pub use hal_cpu as cpu;
+#[cfg(feature = "cuda")]
+pub use hal_cuda as cuda;
+#[cfg(feature = "events")]
+pub use hal_events as events;
+#[cfg(feature = "opencl")]
+pub use hal_opencl as opencl;
+#[cfg(feature = "pool")]
+pub use hal_pool as pool;
+#[cfg(feature = "rma")]
+pub use hal_rma as rma;
+#[cfg(feature = "sync")]
+pub use hal_sync as sync;
+pub use open::{Discovery, Unavailable, discover, open};

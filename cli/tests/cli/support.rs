@@ -1,0 +1,41 @@
+//! Running the binary and reading what it printed.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+/// The binary, ready for arguments.
+pub(crate) fn xpuhal() -> Command {
+    Command::new(env!("CARGO_BIN_EXE_xpuhal"))
+}
+
+/// How a run ended.
+#[derive(Debug)]
+pub(crate) struct Ran {
+    pub(crate) status: Option<i32>,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+pub(crate) fn run(command: &mut Command) -> Ran {
+    let output = command.output().unwrap();
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
+    Ran { status: output.status.code(), stdout, stderr }
+}
+
+impl Ran {
+    /// Standard output as JSON, after a run that ended with `status`.
+    #[track_caller]
+    pub(crate) fn json(&self, status: i32) -> Value {
+        assert_eq!(self.status, Some(status), "{self:?}");
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+
+    /// Asserts that the call was refused with a message that holds `cause`.
+    #[track_caller]
+    pub(crate) fn assert_refused(&self, cause: &str) {
+        assert_eq!((self.status, &*self.stdout), (Some(2), ""), "{self:?}");
+        assert!(self.stderr.contains(cause), "no `{cause}` in {self:?}");
+    }
+}

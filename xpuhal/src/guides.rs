@@ -1,0 +1,28 @@
+//! The manual's pages, so that their code runs as doctests.
+
+/// Tests a page of the repository when the features that it needs are on.
+macro_rules! guide {
+    ($name:ident, $page:literal, $($feature:literal),+) => {
+        #[cfg(all($(feature = $feature),+))]
+        #[doc = include_str!(concat!("../../", $page))]
+        mod $name {}
+    };
+}
+
+// The core
+
+// Semaphores
+
+// Pools
+
+// Events
+
+// Channels
+
+// Windows
+
+// CUDA
+
+// Ascend
+
+// OpenCL
