@@ -129,7 +129,7 @@ pub unsafe trait Device: Any + Send + Sync {
         None
     }
 
-    /// The device that this one wraps, and whose memory and modules it hands out unchanged.
+    /// The device that this one wraps, and whose memory and modules it hands out.
     fn inner(&self) -> Option<&dyn Device> {
         None
     }
@@ -142,6 +142,11 @@ pub unsafe trait Device: Any + Send + Sync {
 pub unsafe trait Memory: Any + Send + Sync {
     /// Where the host can reach the memory directly, if it can.
     fn host_ptr(&self) -> Option<NonNull<u8>> {
+        None
+    }
+
+    /// The allocation that this one wraps and owns, which [`Span::memory`] then finds.
+    fn inner(&self) -> Option<&dyn Memory> {
         None
     }
 }

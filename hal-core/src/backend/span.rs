@@ -32,12 +32,16 @@ impl Span {
         Self { range: start..start + len, ..self.clone() }
     }
 
-    /// The whole allocation, as the back end's own type.
+    /// The whole allocation, as the back end's own type, looking through any wrappers.
     ///
     /// # Errors
     /// `InvalidInput` if another back end made it.
     pub fn memory<M: Memory>(&self) -> Result<&M> {
-        super::downcast(self.block.memory(), "buffer")
+        let mut memory = self.block.memory();
+        while let Some(inner) = memory.inner() {
+            memory = inner;
+        }
+        super::downcast(memory, "buffer")
     }
 
     /// Where the span starts in its allocation.
