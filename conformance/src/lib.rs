@@ -1,1 +1,5 @@
-//! One behaviour suite for every xpuhal back end, and a device that delays, gates and fails operations.
+#![doc = include_str!("../README.md")]
+
+mod faulty;
+
+pub use faulty::{Faulty, FaultyBuilder, Gate, Operation, Rule, Usage};

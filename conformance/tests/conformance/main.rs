@@ -1,0 +1,3 @@
+//! The suite and the wrapper device, tested on the CPU.
+
+mod faulty;
