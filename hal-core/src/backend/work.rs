@@ -76,14 +76,25 @@ pub enum Argument {
 
 /// The bytes of a value argument.
 #[derive(Clone, Debug)]
-pub struct Value(pub(crate) SmallVec<[u8; 16]>);
+pub struct Value {
+    pub(crate) bytes: SmallVec<[u8; 16]>,
+    pub(crate) alignment: usize,
+}
+
+impl Value {
+    /// The alignment of its type, for a back end that packs arguments into one block.
+    #[inline]
+    pub fn alignment(&self) -> usize {
+        self.alignment
+    }
+}
 
 impl std::ops::Deref for Value {
     type Target = [u8];
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &self.0
+        &self.bytes
     }
 }
 

@@ -93,7 +93,8 @@ impl LaunchBuilder {
     /// Adds a value.
     #[inline]
     pub fn value<T: Pod>(self, value: T) -> Self {
-        self.argument(Argument::Value(Value(bytemuck::bytes_of(&value).into())))
+        let bytes = bytemuck::bytes_of(&value).into();
+        self.argument(Argument::Value(Value { bytes, alignment: align_of::<T>() }))
     }
 
     /// Declares a buffer that is not an argument, such as one reached through a table of pointers.
