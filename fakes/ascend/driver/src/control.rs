@@ -1,0 +1,159 @@
+//! How a test steers the fake and inspects it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::call::{Outcome, code, failed};
+use crate::config::Config;
+use crate::state::{Driver, State};
+
+/// Far more than anything takes, even on a loaded machine.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
+
+/// The failures and delays that a test has asked for.
+#[derive(Default)]
+pub(crate) struct Plan {
+    calls: BTreeMap<&'static str, u64>,
+    countdown: Option<u64>,
+    by_name: Vec<(String, i32)>,
+    injected: Vec<&'static str>,
+    pub(crate) paused: bool,
+    pub(crate) faulty_tasks: usize,
+}
+
+impl Plan {
+    pub(crate) fn inject(&mut self, name: &'static str) -> Outcome {
+        *self.calls.entry(name).or_default() += 1;
+        let is_due = self.countdown == Some(0);
+        self.countdown = self.countdown.and_then(|left| left.checked_sub(1));
+        let named = self.by_name.iter().position(|(wanted, _)| wanted == name);
+        let code = match named {
+            Some(index) => self.by_name.remove(index).1,
+            None if is_due => code::INTERNAL,
+            None => return Ok(()),
+        };
+        self.injected.push(name);
+        failed(code, "an injected failure")
+    }
+}
+
+/// The number of live objects of each type.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[expect(missing_docs, reason = "each field counts what it names")]
+pub struct Leaks {
+    pub contexts: usize,
+    pub streams: usize,
+    pub events: usize,
+    pub device_allocations: usize,
+    pub pinned_allocations: usize,
+    pub binaries: usize,
+    pub operator_objects: usize,
+    pub channels: usize,
+    pub datasets_and_items: usize,
+}
+
+impl State {
+    fn leaks(&self) -> Leaks {
+        let (device_allocations, pinned_allocations) = self.memory.allocations();
+        Leaks {
+            contexts: self.contexts.live.len(),
+            streams: self.streams.live.len(),
+            events: self.events.live.len(),
+            device_allocations,
+            pinned_allocations,
+            binaries: self.images.live.len() + self.binaries.live.len(),
+            operator_objects: self.tensors.live.len()
+                + self.scalars.live.len()
+                + self.executors.live.len(),
+            channels: self.channels.live.len(),
+            datasets_and_items: self.datasets.live.len() + self.items.live.len(),
+        }
+    }
+}
+
+impl Driver {
+    /// Replaces the configuration. Call it before the back end loads the library.
+    pub fn configure(&self, config: Config) {
+        self.lock().config = config;
+    }
+
+    /// Fails the next call of the function `name` with `code`. Requests add up.
+    pub fn fail_next(&self, name: &str, code: i32) {
+        self.lock().plan.by_name.push((name.into(), code));
+    }
+
+    /// Lets `calls` calls of any function pass, and fails the one after them.
+    pub fn fail_after(&self, calls: u64) {
+        self.lock().plan.countdown = Some(calls);
+    }
+
+    /// Makes the next copy, fill or kernel that any stream runs end in an AI Core exception.
+    pub fn fault_next_task(&self) {
+        self.lock().plan.faulty_tasks += 1;
+    }
+
+    /// Withdraws the failures still to come, and returns the functions that were failed.
+    pub fn stop_failing(&self) -> Vec<&'static str> {
+        let plan = &mut self.lock().plan;
+        (plan.countdown, plan.faulty_tasks) = (None, 0);
+        plan.by_name.clear();
+        std::mem::take(&mut plan.injected)
+    }
+
+    /// Keeps every stream from starting another task, until [`resume`](Self::resume).
+    pub fn pause(&self) {
+        self.lock().plan.paused = true;
+    }
+
+    /// Lets the streams run again.
+    pub fn resume(&self) {
+        self.lock().plan.paused = false;
+        self.notify();
+    }
+
+    /// How often the function `name` has been called.
+    pub fn calls(&self, name: &str) -> u64 {
+        self.lock().plan.calls.get(name).copied().unwrap_or(0)
+    }
+
+    /// Waits until the function `name` has been called `count` times. A call that blocks counts
+    /// once it is blocked.
+    ///
+    /// # Panics
+    ///
+    /// If that takes 20 seconds.
+    pub fn await_calls(&self, name: &str, count: u64) {
+        let reached = |state: &State| state.plan.calls.get(name).is_some_and(|&n| n >= count);
+        let was_reached = self.wait(self.lock(), Some(PATIENCE), reached).1;
+        assert!(was_reached, "{name} was not called {count} times");
+    }
+
+    /// The objects that are alive now.
+    pub fn leaks(&self) -> Leaks {
+        self.lock().leaks()
+    }
+
+    /// The most device memory that was ever allocated at once, as requested.
+    pub fn peak_device_bytes(&self) -> usize {
+        self.lock().memory.peak_device_bytes
+    }
+
+    /// Takes the descriptions of the forbidden calls made so far.
+    pub fn take_violations(&self) -> Vec<String> {
+        std::mem::take(&mut self.lock().violations)
+    }
+
+    /// Waits for deferred frees to bring the live objects down to none.
+    ///
+    /// # Panics
+    ///
+    /// If a forbidden call was made, or if something is still alive after 20 seconds.
+    #[track_caller]
+    pub fn assert_clean(&self) {
+        let settled =
+            |state: &State| !state.violations.is_empty() || state.leaks() == Leaks::default();
+        drop(self.wait(self.lock(), Some(PATIENCE), settled));
+        assert_eq!(self.take_violations(), [""; 0], "forbidden calls were made");
+        assert_eq!(self.leaks(), Leaks::default(), "objects were leaked");
+    }
+}

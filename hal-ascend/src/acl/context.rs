@@ -1,0 +1,167 @@
+//! Contexts, and making one current for the length of a call.
+
+use std::any::Any;
+use std::marker::PhantomData;
+use std::ptr;
+use std::sync::{Arc, OnceLock};
+
+use hal_core::{Error, ErrorKind, Result};
+
+use super::{Api, Handle};
+use crate::sys::runtime::{ACL_DEVICE_INFO_AI_CORE_NUM, ACL_HBM_MEM};
+use crate::sys::{ACL_ERROR_RT_CONTEXT_NULL, aclrtContext};
+
+/// A context. Everything made in one keeps it, so it is destroyed last.
+#[derive(Debug)]
+pub(crate) struct Context {
+    pub(crate) api: Arc<Api>,
+    handle: Handle,
+    device: u32,
+    /// What keeps a context that is somebody else's.
+    owner: Option<Box<dyn Any + Send + Sync>>,
+    /// Shared with the contexts of adopted streams, which may be waiting for this one's events.
+    lost: Arc<OnceLock<Error>>,
+}
+
+/// Proof that a context is current. Dropping it puts back the one that the thread had.
+///
+/// AscendCL cannot unset a context, so a thread that had none keeps the new one.
+pub(crate) struct Current<'a> {
+    api: &'a Api,
+    previous: aclrtContext,
+    /// A context is current on one thread.
+    thread: PhantomData<*const ()>,
+}
+
+impl Context {
+    /// Makes a context of this crate's own. The device's default context is shared with every
+    /// other user in the process, who would get our failure mode and we their faults.
+    pub(crate) fn create(api: &Arc<Api>, device: u32) -> Result<Arc<Self>> {
+        let _restore = Current::restoring(api, current(api)?);
+        let mut handle = ptr::null_mut();
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(api, aclrtCreateContext(&mut handle, device.cast_signed())) }?;
+        let (api, handle) = (Arc::clone(api), Handle(handle));
+        Ok(Arc::new(Self { api, handle, device, owner: None, lost: Arc::default() }))
+    }
+
+    /// Borrows the calling thread's context, if it has one.
+    ///
+    /// # Safety
+    ///
+    /// That context lives until `owner` is dropped.
+    pub(crate) unsafe fn borrow_current(
+        &self,
+        owner: impl Any + Send + Sync,
+    ) -> Result<Option<Self>> {
+        let api = &self.api;
+        let handle = current(api)?;
+        if handle.is_null() {
+            return Ok(None);
+        }
+        let mut device = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(api, aclrtGetDevice(&mut device)) }?;
+        Ok(Some(Self {
+            api: Arc::clone(api),
+            handle: Handle(handle),
+            device: device.cast_unsigned(),
+            owner: Some(Box::new(owner)),
+            lost: Arc::clone(&self.lost),
+        }))
+    }
+
+    /// Notes that nothing can prove any more that queued work has ended. Returns the first cause.
+    pub(crate) fn lose(&self, cause: Error) -> Error {
+        self.lost.get_or_init(|| cause.with_kind(ErrorKind::Lost)).clone()
+    }
+
+    /// Fails if the device has been lost.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.lost.get().map_or(Ok(()), |cause| Err(cause.clone()))
+    }
+
+    pub(crate) fn raw(&self) -> aclrtContext {
+        self.handle.0
+    }
+
+    pub(crate) fn device(&self) -> u32 {
+        self.device
+    }
+
+    pub(crate) fn enter(&self) -> Result<Current<'_>> {
+        let previous = current(&self.api)?;
+        if previous == self.raw() {
+            return Ok(Current::restoring(&self.api, ptr::null_mut()));
+        }
+        // SAFETY: the context is alive.
+        unsafe { call!(self.api, aclrtSetCurrentContext(self.raw())) }?;
+        Ok(Current::restoring(&self.api, previous))
+    }
+
+    /// Runs a destructor's calls in this context. A destructor has nobody to report to, so it
+    /// tries twice to enter. In a forked child it does nothing: the object is the parent's.
+    pub(super) fn release(&self, calls: impl FnOnce(&Api) -> Result<()>) {
+        if let Ok(_current) = self.enter().or_else(|_| self.enter()) {
+            // What a failed release leaves is not documented, so it is not repeated.
+            let _ = calls(&self.api);
+        }
+    }
+
+    /// The free and the total bytes of the device's memory.
+    pub(crate) fn memory(&self) -> Result<(usize, usize)> {
+        let _current = self.enter()?;
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the pointers are to locals. Chips without HBM answer for their DDR.
+        unsafe { call!(self.api, aclrtGetMemInfo(ACL_HBM_MEM, &mut free, &mut total)) }?;
+        Ok((free, total))
+    }
+
+    /// The number of AI Cores, if this release of CANN reports it.
+    pub(crate) fn cores(&self) -> Result<Option<u32>> {
+        let Some(set) = &self.api.capabilities else { return Ok(None) };
+        let _current = self.enter()?;
+        let (which, mut cores) = (ACL_DEVICE_INFO_AI_CORE_NUM, 0);
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(self.api, set.aclGetDeviceCapability(self.device, which, &mut cores)) }?;
+        Ok(cores.try_into().ok())
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        if self.owner.is_none() {
+            // SAFETY: every object of the context held it, so none is left.
+            self.release(|api| unsafe { call!(api, aclrtDestroyContext(self.raw())) });
+        }
+    }
+}
+
+/// The calling thread's context, or null.
+fn current(api: &Api) -> Result<aclrtContext> {
+    Api::refuse_forked()?;
+    let mut context = ptr::null_mut();
+    // SAFETY: the pointer is to a local.
+    match unsafe { call!(api, aclrtGetCurrentContext(&mut context)) } {
+        Err(error) if error.vendor_code() == Some(ACL_ERROR_RT_CONTEXT_NULL.into()) => {
+            Ok(ptr::null_mut())
+        }
+        result => result.map(|()| context),
+    }
+}
+
+impl<'a> Current<'a> {
+    fn restoring(api: &'a Api, previous: aclrtContext) -> Self {
+        Self { api, previous, thread: PhantomData }
+    }
+}
+
+impl Drop for Current<'_> {
+    fn drop(&mut self) {
+        // SAFETY: AscendCL checks the handle, so one that was destroyed meanwhile is refused.
+        let restore = || unsafe { call!(self.api, aclrtSetCurrentContext(self.previous)) };
+        if !self.previous.is_null() {
+            let _ = restore().or_else(|_| restore());
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Device and pinned memory.
+
+use std::ptr;
+use std::sync::Arc;
+
+use hal_core::{Place, Result};
+
+use super::stream::pointer;
+use super::{Context, Direction, Handle};
+use crate::sys::runtime::{ACL_MEM_MALLOC_HUGE_FIRST, aclrtMemcpyKind};
+
+/// What asynchronous copies and kernels need of an address.
+pub(crate) const ALIGNMENT: usize = 64;
+
+/// An aligned, uninitialised allocation. It is freed at once when dropped, so whoever queues work
+/// on it must keep it until that work has ended.
+#[derive(Debug)]
+pub(crate) struct Allocation {
+    context: Arc<Context>,
+    base: Handle,
+    place: Place,
+}
+
+impl Allocation {
+    /// `len` is from 1 to `isize::MAX`.
+    pub(crate) fn new(context: &Arc<Context>, place: Place, len: usize) -> Result<Self> {
+        let api = &context.api;
+        let _current = context.enter()?;
+        let mut base = ptr::null_mut();
+        // SAFETY: the pointer is to a local.
+        unsafe {
+            match place {
+                // Where the host and the device are one chip, pinned memory comes unaligned.
+                Place::Pinned => call!(api, aclrtMallocHost(&mut base, len + ALIGNMENT)),
+                _ => call!(api, aclrtMalloc(&mut base, len, ACL_MEM_MALLOC_HUGE_FIRST)),
+            }
+        }?;
+        Ok(Self { context: Arc::clone(context), base: Handle(base), place })
+    }
+
+    pub(crate) fn address(&self) -> usize {
+        self.base.0.expose_provenance().next_multiple_of(ALIGNMENT)
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: the memory came from the matching function, and its owner outlived all work.
+        self.context.release(|api| unsafe {
+            match self.place {
+                Place::Pinned => call!(api, aclrtFreeHost(self.base.0)),
+                _ => call!(api, aclrtFree(self.base.0)),
+            }
+        });
+    }
+}
+
+/// Transfers that block, wait for no stream, and have no rule about alignment or pinning.
+impl Context {
+    /// # Safety
+    ///
+    /// The ranges are not empty, lie where `direction` says, and nothing races with the copy.
+    pub(crate) unsafe fn copy_now(
+        &self,
+        direction: Direction,
+        to: usize,
+        from: usize,
+        len: usize,
+    ) -> Result<()> {
+        let _current = self.enter()?;
+        let kind = direction as aclrtMemcpyKind;
+        // SAFETY: the caller vouches for the ranges.
+        unsafe { call!(self.api, aclrtMemcpy(pointer(to), len, pointer(from), len, kind)) }
+    }
+
+    /// # Safety
+    ///
+    /// The range is device memory that is not empty and not in use.
+    pub(crate) unsafe fn zero_now(&self, to: usize, len: usize) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: the caller vouches for the range.
+        unsafe { call!(self.api, aclrtMemset(pointer(to), len, 0, len)) }
+    }
+}

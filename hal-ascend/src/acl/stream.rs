@@ -1,0 +1,168 @@
+//! Streams, and the single calls that queue work on one.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::Arc;
+
+use hal_core::Result;
+
+use super::context::Current;
+use super::{Api, Context, Event, Handle};
+use crate::sys::aclrtStream;
+use crate::sys::runtime::*;
+
+#[derive(Debug)]
+pub(crate) struct Stream {
+    context: Arc<Context>,
+    handle: Handle,
+    is_owned: bool,
+}
+
+/// A stream whose context is current.
+pub(crate) struct Submitter<'a> {
+    pub(super) api: &'a Api,
+    pub(super) stream: aclrtStream,
+    _current: Current<'a>,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[repr(i32)]
+pub(crate) enum Direction {
+    Upload = ACL_MEMCPY_HOST_TO_DEVICE,
+    Download = ACL_MEMCPY_DEVICE_TO_HOST,
+    OnDevice = ACL_MEMCPY_DEVICE_TO_DEVICE,
+}
+
+/// A pitched copy.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rows {
+    pub(crate) to: usize,
+    pub(crate) to_pitch: usize,
+    pub(crate) from: usize,
+    pub(crate) from_pitch: usize,
+    pub(crate) width: usize,
+    pub(crate) height: usize,
+}
+
+impl Stream {
+    /// Makes a stream that stops its context at a fault. By default a stream runs on, its events
+    /// complete as if all were well, and only the first thread to synchronise it hears otherwise.
+    pub(crate) fn new(context: &Arc<Context>) -> Result<Self> {
+        let _current = context.enter()?;
+        let mut handle = ptr::null_mut();
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(context.api, aclrtCreateStream(&mut handle)) }?;
+        let stream = Self { context: Arc::clone(context), handle: Handle(handle), is_owned: true };
+        // SAFETY: the stream is new, so its mode has not been set.
+        unsafe {
+            call!(context.api, aclrtSetStreamFailureMode(handle, ACL_STOP_ON_FAILURE.into()))
+        }?;
+        Ok(stream)
+    }
+
+    /// # Safety
+    ///
+    /// `handle` must be a stream of `context` that outlives the result.
+    pub(crate) unsafe fn borrowed(context: Arc<Context>, handle: aclrtStream) -> Self {
+        Self { context, handle: Handle(handle), is_owned: false }
+    }
+
+    pub(crate) fn context(&self) -> &Arc<Context> {
+        &self.context
+    }
+
+    pub(crate) fn raw(&self) -> aclrtStream {
+        self.handle.0
+    }
+
+    pub(crate) fn enter(&self) -> Result<Submitter<'_>> {
+        Ok(Submitter {
+            api: &self.context.api,
+            stream: self.raw(),
+            _current: self.context.enter()?,
+        })
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if self.is_owned {
+            // SAFETY: no call is using the stream, and it is synchronised first, as it must be.
+            self.context.release(|api| unsafe {
+                let synchronised = call!(api, aclrtSynchronizeStream(self.raw()));
+                call!(api, aclrtDestroyStream(self.raw())).and(synchronised)
+            });
+        }
+    }
+}
+
+pub(crate) fn pointer(address: usize) -> *mut c_void {
+    ptr::with_exposed_provenance_mut(address)
+}
+
+impl Submitter<'_> {
+    pub(crate) fn record(&self, event: &Event) -> Result<()> {
+        // SAFETY: the event and the stream are alive.
+        unsafe { call!(self.api, aclrtRecordEvent(event.raw(), self.stream)) }
+    }
+
+    pub(crate) fn wait_for(&self, event: &Event) -> Result<()> {
+        // SAFETY: the event and the stream are alive.
+        unsafe { call!(self.api, aclrtStreamWaitEvent(self.stream, event.raw())) }
+    }
+
+    pub(crate) fn synchronise(&self) -> Result<()> {
+        // SAFETY: the stream is alive.
+        unsafe { call!(self.api, aclrtSynchronizeStream(self.stream)) }
+    }
+
+    /// # Safety
+    ///
+    /// The range is device memory, is not empty, and is this stream's to write until it is done.
+    pub(crate) unsafe fn set(&self, to: usize, byte: u8, len: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the range.
+        unsafe {
+            call!(self.api, aclrtMemsetAsync(pointer(to), len, byte.into(), len, self.stream))
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The ranges are aligned, disjoint and not empty. They are device or pinned memory as
+    /// `direction` says, and are this stream's to use until it is done.
+    pub(crate) unsafe fn copy(
+        &self,
+        direction: Direction,
+        to: usize,
+        from: usize,
+        len: usize,
+    ) -> Result<()> {
+        let (to, from, kind) = (pointer(to), pointer(from), direction as aclrtMemcpyKind);
+        // SAFETY: the caller vouches for the ranges.
+        unsafe { call!(self.api, aclrtMemcpyAsync(to, len, from, len, kind, self.stream)) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`copy`](Self::copy), but for the alignment.
+    pub(crate) unsafe fn copy_rows(&self, direction: Direction, rows: Rows) -> Result<()> {
+        let Rows { to, to_pitch, from, from_pitch, width, height } = rows;
+        let (to, from, kind) = (pointer(to), pointer(from), direction as aclrtMemcpyKind);
+        // SAFETY: the caller vouches for the ranges.
+        unsafe {
+            call!(
+                self.api,
+                aclrtMemcpy2dAsync(
+                    to,
+                    to_pitch,
+                    from,
+                    from_pitch,
+                    width,
+                    height,
+                    kind,
+                    self.stream
+                )
+            )
+        }
+    }
+}

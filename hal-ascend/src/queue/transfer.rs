@@ -1,0 +1,187 @@
+//! Copies and fills at any address, from calls that each have restrictions, and without blocking.
+//!
+//! - `aclrtMemcpyAsync` wants both addresses aligned. `aclrtMemcpy2dAsync` does not, so it takes
+//!   the rest, as rows.
+//! - `aclrtMemcpy2dAsync` stays on the device only on newer chips and releases. Elsewhere the rows
+//!   go out to pinned memory and back.
+//! - No stream copies from host to host, and a fill of host memory may run at once. Both go
+//!   through device memory.
+//!
+//! One relay of each kind is enough for a queue, since its stream finishes with one piece before
+//! it starts on the next.
+
+use hal_core::backend::{Span, Transfer};
+use hal_core::{Place, Result};
+
+use crate::acl::{ALIGNMENT, Allocation, Direction, Rows, Stream, Submitter};
+use crate::memory::address;
+
+/// Within `aclrtMemcpy2dAsync`'s limits of 5,000,000 bytes and 5,242,880 rows.
+const MAX_SIDE: usize = 4 << 20;
+const RELAY: usize = 256 << 10;
+/// From this width, a call for each aligned row beats crossing the bus twice.
+const WIDE_ROW: usize = 16 << 10;
+
+#[derive(Default)]
+pub(super) struct Relays {
+    pinned: Option<Allocation>,
+    device: Option<Allocation>,
+}
+
+/// Enqueues the calls of one command.
+///
+/// Its unsafe methods share one contract: the memory lies where they are told that it does, is
+/// not empty, is not both read and written, and is the stream's to use until it is done.
+pub(super) struct Copier<'a> {
+    stream: &'a Stream,
+    submitter: Submitter<'a>,
+    relays: &'a mut Relays,
+    copies_rows_on_device: bool,
+    has_started: bool,
+}
+
+impl<'a> Copier<'a> {
+    pub(super) fn new(
+        stream: &'a Stream,
+        relays: &'a mut Relays,
+        copies_rows_on_device: bool,
+    ) -> Result<Self> {
+        Ok(Self {
+            stream,
+            submitter: stream.enter()?,
+            relays,
+            copies_rows_on_device,
+            has_started: false,
+        })
+    }
+
+    /// Whether any call has been enqueued.
+    pub(super) fn has_started(&self) -> bool {
+        self.has_started
+    }
+
+    pub(super) unsafe fn copy(&mut self, transfer: &Transfer) -> Result<()> {
+        let (to, from) = (address(&transfer.to)?, address(&transfer.from)?);
+        let rows = transfer.rect.map_or(Rows::line(to, from, transfer.to.len()), |rect| Rows {
+            to,
+            to_pitch: rect.to_pitch,
+            from,
+            from_pitch: rect.from_pitch,
+            width: rect.width,
+            height: rect.rows,
+        });
+        // SAFETY: the rows are the transfer's.
+        unsafe {
+            match (transfer.from.place(), transfer.to.place()) {
+                (Place::Pinned, Place::Pinned) => self.relay(Place::Device, rows),
+                (Place::Pinned, _) => self.direct(Direction::Upload, rows),
+                (_, Place::Pinned) => self.direct(Direction::Download, rows),
+                _ => self.direct(Direction::OnDevice, rows),
+            }
+        }
+    }
+
+    pub(super) unsafe fn fill(&mut self, span: &Span, byte: u8) -> Result<()> {
+        let (to, len) = (address(span)?, span.len());
+        if span.place() != Place::Pinned {
+            // SAFETY: the range is the span's.
+            return unsafe { self.submitter.set(to, byte, len) };
+        }
+        let relay = self.relay_in(Place::Device)?;
+        // SAFETY: each piece fits the relay, and lies within the span.
+        unsafe {
+            self.submitter.set(relay, byte, len.min(RELAY))?;
+            (0..len).step_by(RELAY).try_for_each(|start| {
+                self.direct(
+                    Direction::Download,
+                    Rows::line(to + start, relay, RELAY.min(len - start)),
+                )
+            })
+        }
+    }
+
+    /// Takes the aligned call for as much as it can.
+    unsafe fn direct(&mut self, direction: Direction, rows: Rows) -> Result<()> {
+        let Rows { to, to_pitch, from, from_pitch, width, height } = rows;
+        let head = to.next_multiple_of(ALIGNMENT) - to;
+        let is_congruent = to % ALIGNMENT == from % ALIGNMENT;
+        let is_aligned = (to | from | to_pitch | from_pitch).is_multiple_of(ALIGNMENT);
+        let must_relay = direction == Direction::OnDevice && !self.copies_rows_on_device;
+        // SAFETY: every piece is a part of `rows`, and those given to `aligned` are aligned.
+        unsafe {
+            if height == 1 && is_congruent && head == 0 {
+                self.aligned(direction, rows)
+            } else if height == 1 && is_congruent && width >= WIDE_ROW {
+                self.direct(direction, Rows::line(to, from, head))?;
+                self.aligned(direction, Rows::line(to + head, from + head, width - head))
+            } else if must_relay && is_aligned && width >= WIDE_ROW {
+                rows.tiles(width, 1).try_for_each(|row| self.aligned(direction, row))
+            } else if must_relay {
+                self.relay(Place::Pinned, rows)
+            } else {
+                rows.tiles(MAX_SIDE, MAX_SIDE).try_for_each(|tile| self.pitched(direction, tile))
+            }
+        }
+    }
+
+    /// Copies through the relay in `place`, which is not where the rows are.
+    unsafe fn relay(&mut self, place: Place, rows: Rows) -> Result<()> {
+        let relay = self.relay_in(place)?;
+        let (there, back) = match place {
+            Place::Pinned => (Direction::Download, Direction::Upload),
+            _ => (Direction::Upload, Direction::Download),
+        };
+        let width = rows.width.min(RELAY);
+        // SAFETY: each tile is a part of `rows`, and fits the relay once its gaps are closed.
+        rows.tiles(width, RELAY / width).try_for_each(|tile| unsafe {
+            self.direct(there, Rows { to: relay, to_pitch: tile.width, ..tile })?;
+            self.direct(back, Rows { from: relay, from_pitch: tile.width, ..tile })
+        })
+    }
+
+    unsafe fn aligned(&mut self, direction: Direction, line: Rows) -> Result<()> {
+        // SAFETY: the caller vouches for the one row, and for its alignment.
+        unsafe { self.submitter.copy(direction, line.to, line.from, line.width) }?;
+        self.has_started = true;
+        Ok(())
+    }
+
+    unsafe fn pitched(&mut self, direction: Direction, rows: Rows) -> Result<()> {
+        // SAFETY: the caller vouches for the rows.
+        unsafe { self.submitter.copy_rows(direction, rows) }?;
+        self.has_started = true;
+        Ok(())
+    }
+
+    fn relay_in(&mut self, place: Place) -> Result<usize> {
+        let slot = match place {
+            Place::Pinned => &mut self.relays.pinned,
+            _ => &mut self.relays.device,
+        };
+        Ok(match slot {
+            Some(relay) => relay.address(),
+            None => slot.insert(Allocation::new(self.stream.context(), place, RELAY)?).address(),
+        })
+    }
+}
+
+impl Rows {
+    fn line(to: usize, from: usize, len: usize) -> Self {
+        Self { to, to_pitch: len, from, from_pitch: len, width: len, height: 1 }
+    }
+
+    /// The same rows, in pieces no larger than `width` by `height`.
+    fn tiles(self, width: usize, height: usize) -> impl Iterator<Item = Self> {
+        let tile = move |row: usize, column: usize| {
+            let to = self.to + row * self.to_pitch + column;
+            let from = self.from + row * self.from_pitch + column;
+            match (width.min(self.width - column), height.min(self.height - row)) {
+                (width, 1) => Self::line(to, from, width),
+                (width, height) => Self { to, from, width, height, ..self },
+            }
+        };
+        (0..self.height).step_by(height).flat_map(move |row| {
+            (0..self.width).step_by(width).map(move |column| tile(row, column))
+        })
+    }
+}

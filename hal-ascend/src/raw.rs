@@ -1,0 +1,135 @@
+//! AscendCL's own handles, for calling Huawei's libraries and for sharing with their users.
+
+use std::any::Any;
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use hal_core::backend::Call;
+use hal_core::{Buffer, Device, Event, Place, Pod, Queue, Result};
+
+use crate::acl::{self, Stream};
+use crate::memory::{self, Memory};
+use crate::{device, invalid, queue};
+
+/// The device's `aclrtContext`, which lives as long as anything made from the device.
+///
+/// # Errors
+/// `InvalidInput` for another back end's device.
+pub fn raw_context(device: &Device) -> Result<*mut c_void> {
+    Ok(device.backend_as::<device::Device>()?.context.raw())
+}
+
+/// The queue's `aclrtStream`, which lives as long as the queue.
+///
+/// Work that is enqueued on it is not tracked. To have it ordered with other commands, enqueue it
+/// from a [foreign call](hal_core::Command::foreign) that declares its buffers.
+///
+/// # Errors
+/// `InvalidInput` for another back end's queue.
+pub fn raw_stream(queue: &Queue) -> Result<*mut c_void> {
+    Ok(queue.backend_as::<queue::Queue>()?.stream.raw())
+}
+
+/// The address of the buffer's first element: on the device or, if it is pinned, on the host.
+///
+/// # Errors
+/// `InvalidInput` for another back end's buffer.
+pub fn raw_pointer<T: Pod>(buffer: &Buffer<T>) -> Result<*mut c_void> {
+    memory::address(&buffer.span()).map(acl::pointer)
+}
+
+/// Lends an `aclrtEvent` that completes no sooner than `event`, for another stream to wait on.
+/// Gives `None`, without calling `borrower`, if `event` has already ended.
+///
+/// # Errors
+/// `InvalidInput` for another back end's event.
+pub fn with_raw_event<R>(
+    event: &Event,
+    borrower: impl FnOnce(*mut c_void) -> R,
+) -> Result<Option<R>> {
+    let Some(fence) = event.fence()? else { return Ok(None) };
+    let own = (&*fence as &dyn Any).downcast_ref::<queue::Fence>();
+    let own = own.ok_or_else(|| invalid("the event is another back end's"))?;
+    Ok(own.event().map(|event| borrower(event.raw())))
+}
+
+/// The `aclrtStream` on which a foreign call enqueues its work. Its context is current.
+///
+/// # Errors
+/// `InvalidInput` if the call is running on another back end.
+pub fn raw_call_stream(call: &Call<'_>) -> Result<*mut c_void> {
+    Ok(call.queue::<queue::Queue>()?.stream.raw())
+}
+
+/// The address of one of a foreign call's buffers, by its place in the order of declaration.
+///
+/// # Errors
+/// `InvalidInput` if there is no such buffer, or if the call is running on another back end.
+pub fn raw_call_pointer(call: &Call<'_>, index: usize) -> Result<*mut c_void> {
+    let missing = || invalid(format!("the call declares no buffer number {index}"));
+    memory::address(call.spans().get(index).ok_or_else(missing)?).map(acl::pointer)
+}
+
+/// Makes a queue of a stream that belongs to the calling thread's current context, such as
+/// PyTorch's. The stream is never destroyed here. `owner` is dropped, on any thread, once the
+/// queue has gone and its commands have ended.
+///
+/// A fault on the stream reaches this crate's waiters only if its failure mode is
+/// `ACL_STOP_ON_FAILURE`. The mode can be set only once, and for a whole context, so it is left as
+/// it is.
+///
+/// # Errors
+/// `InvalidInput` for a null stream, another back end's device, or if no context of this NPU is
+/// current.
+///
+/// # Safety
+/// `stream` is an `aclrtStream` of the current context, and both live until `owner` is dropped.
+pub unsafe fn adopt_queue(
+    device: &Device,
+    stream: *mut c_void,
+    owner: impl Any + Send + Sync,
+) -> Result<Queue> {
+    let own = device.backend_as::<device::Device>()?;
+    if stream.is_null() {
+        return Err(invalid("a context's default stream cannot be adopted as null"));
+    }
+    // SAFETY: `owner` keeps the context.
+    let context = unsafe { own.context.borrow_current(owner) }?;
+    let context = context.filter(|context| context.device() == own.context.device());
+    let context = context.ok_or_else(|| {
+        invalid(format!("to adopt a stream, a context of {device} must be current"))
+    })?;
+    // SAFETY: the stream is that context's, which is on this device, and `owner` keeps it.
+    unsafe {
+        let stream = Stream::borrowed(Arc::new(context), stream);
+        Ok(Queue::adopt(device, Box::new(queue::Queue::new(own, stream, false))))
+    }
+}
+
+/// Makes a buffer of device memory that something else allocated. `owner` is dropped, on any
+/// thread, once no handle or command uses the buffer.
+///
+/// # Errors
+/// `InvalidInput` for another back end's device, or for an address that is null or is not a
+/// multiple of 64.
+///
+/// # Safety
+/// - `pointer` is to `len` initialised elements on this NPU, which live until `owner` is dropped.
+/// - Until then they are used only through the buffer, or in an order that the caller keeps with
+///   its uses.
+pub unsafe fn adopt_memory<T: Pod>(
+    device: &Device,
+    pointer: *mut c_void,
+    len: usize,
+    owner: impl Any + Send + Sync,
+) -> Result<Buffer<T>> {
+    device.backend_as::<device::Device>()?;
+    let address = pointer.expose_provenance();
+    if address == 0 || !address.is_multiple_of(acl::ALIGNMENT) {
+        return Err(invalid(format!(
+            "{pointer:p} is not aligned to 64 bytes: adopt the whole allocation, and slice it"
+        )));
+    }
+    // SAFETY: the caller vouches for the memory.
+    unsafe { Buffer::adopt(device, Box::new(Memory::adopted(address, owner)), Place::Device, len) }
+}

@@ -1,0 +1,181 @@
+//! `acl_rt.h` and `acl_base_rt.h`.
+
+use std::ffi::{c_char, c_void};
+
+use super::{aclError, aclrtContext, aclrtStream};
+
+types! {
+    aclrtEvent = *mut c_void;
+    aclrtBinary = *mut c_void;
+    aclrtBinHandle = *mut c_void;
+    aclrtFuncHandle = *mut c_void;
+    aclDeviceInfo = i32;
+    aclrtBinaryLoadOptionType = i32;
+    aclrtEventRecordedStatus = i32;
+    aclrtMemAttr = i32;
+    aclrtMemMallocPolicy = i32;
+    aclrtMemcpyKind = i32;
+}
+
+opaque!(aclrtLaunchKernelCfg, aclrtPlaceHolderInfo);
+
+#[repr(C)]
+pub(crate) struct aclrtBinaryLoadOption {
+    pub(crate) r#type: aclrtBinaryLoadOptionType,
+    /// A union whose members all lie in the first word.
+    pub(crate) value: [u32; 4],
+}
+
+#[repr(C)]
+pub(crate) struct aclrtBinaryLoadOptions {
+    pub(crate) options: *mut aclrtBinaryLoadOption,
+    pub(crate) numOpt: usize,
+}
+
+constants! {
+    ENUMERATORS: i32 {
+        ACL_DEVICE_INFO_AI_CORE_NUM = 0;
+        ACL_EVENT_RECORDED_STATUS_COMPLETE = 1;
+        ACL_HBM_MEM = 1;
+        ACL_MEM_MALLOC_HUGE_FIRST = 0;
+        ACL_MEMCPY_HOST_TO_DEVICE = 1;
+        ACL_MEMCPY_DEVICE_TO_HOST = 2;
+        ACL_MEMCPY_DEVICE_TO_DEVICE = 3;
+        ACL_RT_BINARY_LOAD_OPT_LAZY_LOAD = 1;
+        ACL_RT_BINARY_LOAD_OPT_MAGIC = 2;
+    }
+    FLAGS: u32 {
+        ACL_EVENT_SYNC = 1;
+        ACL_EVENT_TIME_LINE = 8;
+        ACL_STOP_ON_FAILURE = 1;
+        ACL_RT_BINARY_MAGIC_ELF_AICORE = 0x4355_4245;
+        ACL_RT_BINARY_MAGIC_ELF_VECTOR_CORE = 0x4141_5246;
+        ACL_RT_BINARY_MAGIC_ELF_CUBE_CORE = 0x4149_4343;
+    }
+}
+
+functions! {
+    /// What every release has, and what it takes to say that one is too old.
+    Basics {
+        fn aclrtGetVersion(major: *mut i32, minor: *mut i32, patch: *mut i32) -> aclError;
+        fn aclGetRecentErrMsg() -> *const c_char;
+    }
+
+    /// What CANN 8.1 has.
+    Functions {
+        fn aclInit(config: *const c_char) -> aclError;
+        fn aclrtGetDeviceCount(count: *mut u32) -> aclError;
+        fn aclrtGetDevice(device: *mut i32) -> aclError;
+        fn aclrtGetSocName() -> *const c_char;
+        fn aclrtGetMemInfo(kind: aclrtMemAttr, free: *mut usize, total: *mut usize) -> aclError;
+
+        fn aclrtCreateContext(context: *mut aclrtContext, device: i32) -> aclError;
+        fn aclrtDestroyContext(context: aclrtContext) -> aclError;
+        fn aclrtGetCurrentContext(context: *mut aclrtContext) -> aclError;
+        fn aclrtSetCurrentContext(context: aclrtContext) -> aclError;
+
+        fn aclrtCreateStream(stream: *mut aclrtStream) -> aclError;
+        fn aclrtDestroyStream(stream: aclrtStream) -> aclError;
+        fn aclrtSetStreamFailureMode(stream: aclrtStream, mode: u64) -> aclError;
+        fn aclrtSynchronizeStream(stream: aclrtStream) -> aclError;
+        fn aclrtStreamWaitEvent(stream: aclrtStream, event: aclrtEvent) -> aclError;
+
+        fn aclrtCreateEventExWithFlag(event: *mut aclrtEvent, flags: u32) -> aclError;
+        fn aclrtDestroyEvent(event: aclrtEvent) -> aclError;
+        fn aclrtRecordEvent(event: aclrtEvent, stream: aclrtStream) -> aclError;
+        fn aclrtQueryEventStatus(
+            event: aclrtEvent,
+            status: *mut aclrtEventRecordedStatus,
+        ) -> aclError;
+        fn aclrtSynchronizeEventWithTimeout(event: aclrtEvent, milliseconds: i32) -> aclError;
+        fn aclrtEventElapsedTime(
+            milliseconds: *mut f32,
+            start: aclrtEvent,
+            end: aclrtEvent,
+        ) -> aclError;
+
+        fn aclrtMalloc(
+            address: *mut *mut c_void,
+            size: usize,
+            policy: aclrtMemMallocPolicy,
+        ) -> aclError;
+        fn aclrtMallocHost(address: *mut *mut c_void, size: usize) -> aclError;
+        fn aclrtFree(address: *mut c_void) -> aclError;
+        fn aclrtFreeHost(address: *mut c_void) -> aclError;
+        fn aclrtMemset(to: *mut c_void, room: usize, byte: i32, len: usize) -> aclError;
+        fn aclrtMemcpy(
+            to: *mut c_void,
+            room: usize,
+            from: *const c_void,
+            len: usize,
+            kind: aclrtMemcpyKind,
+        ) -> aclError;
+        fn aclrtMemsetAsync(
+            to: *mut c_void,
+            room: usize,
+            byte: i32,
+            len: usize,
+            stream: aclrtStream,
+        ) -> aclError;
+        fn aclrtMemcpyAsync(
+            to: *mut c_void,
+            room: usize,
+            from: *const c_void,
+            len: usize,
+            kind: aclrtMemcpyKind,
+            stream: aclrtStream,
+        ) -> aclError;
+        fn aclrtMemcpy2dAsync(
+            to: *mut c_void,
+            to_pitch: usize,
+            from: *const c_void,
+            from_pitch: usize,
+            width: usize,
+            height: usize,
+            kind: aclrtMemcpyKind,
+            stream: aclrtStream,
+        ) -> aclError;
+
+        fn aclrtCreateBinary(bytes: *const c_void, len: usize) -> aclrtBinary;
+        fn aclrtDestroyBinary(binary: aclrtBinary) -> aclError;
+        fn aclrtBinaryLoad(binary: aclrtBinary, loaded: *mut aclrtBinHandle) -> aclError;
+        fn aclrtBinaryUnLoad(loaded: aclrtBinHandle) -> aclError;
+        fn aclrtBinaryGetFunction(
+            loaded: aclrtBinHandle,
+            name: *const c_char,
+            function: *mut aclrtFuncHandle,
+        ) -> aclError;
+        fn aclrtLaunchKernel(
+            function: aclrtFuncHandle,
+            blocks: u32,
+            device_arguments: *const c_void,
+            len: usize,
+            stream: aclrtStream,
+        ) -> aclError;
+    }
+
+    /// The number of cores, which not every release reports.
+    Capabilities {
+        fn aclGetDeviceCapability(device: u32, which: aclDeviceInfo, value: *mut i64) -> aclError;
+    }
+
+    /// The way to load and launch kernels that CANN 8.5 has and 8.1 lacks.
+    NewerKernels {
+        fn aclrtBinaryLoadFromData(
+            bytes: *const c_void,
+            len: usize,
+            options: *const aclrtBinaryLoadOptions,
+            loaded: *mut aclrtBinHandle,
+        ) -> aclError;
+        fn aclrtLaunchKernelWithHostArgs(
+            function: aclrtFuncHandle,
+            blocks: u32,
+            stream: aclrtStream,
+            config: *mut aclrtLaunchKernelCfg,
+            arguments: *mut c_void,
+            len: usize,
+            placeholders: *mut aclrtPlaceHolderInfo,
+            placeholder_count: usize,
+        ) -> aclError;
+    }
+}
