@@ -1,0 +1,101 @@
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
+
+use hal_core::lease::{Lessor, Returned, Spare};
+use hal_core::{Buffer, Command, Device, ErrorKind, Event};
+
+use crate::support::*;
+
+struct Desk(Sender<Returned>);
+
+impl Lessor for Desk {
+    fn give_back(self: Arc<Self>, returned: Returned) {
+        _ = self.0.send(returned);
+    }
+}
+
+/// Lends the whole of one arena, to one tenant at a time.
+struct Arena {
+    bytes: Buffer<u8>,
+    desk: Arc<Desk>,
+    returns: Receiver<Returned>,
+}
+
+impl Arena {
+    fn new(device: &Device) -> Self {
+        let (desk, returns) = channel();
+        Self { bytes: device.alloc(8).unwrap(), desk: Arc::new(Desk(desk)), returns }
+    }
+
+    fn lend(&self, spare: Spare, after: &[Event]) -> Buffer<u8> {
+        // SAFETY: the tests lend again only what has been returned, with its pending uses.
+        unsafe { spare.lend(&self.bytes, 0, 8, after, self.desk.clone(), 42) }.unwrap()
+    }
+
+    fn lend_first(&self) -> Buffer<u8> {
+        self.lend(Spare::default(), &[])
+    }
+
+    fn lend_again(&self) -> Buffer<u8> {
+        let returned = self.returns.try_recv().unwrap();
+        self.lend(returned.spare, &returned.pending)
+    }
+}
+
+#[test]
+fn a_lease_returns_with_its_last_handle_of_any_kind() {
+    let arena = Arena::new(&cpu().0);
+    let mut head = arena.lend_first();
+    let tail = head.split_off(4).unwrap();
+    let command = Command::fill(&tail, 1).unwrap();
+    let view = head.cast::<u16>().unwrap();
+    drop((head, tail, view));
+    assert!(arena.returns.try_recv().is_err());
+    drop(command);
+    assert_eq!(arena.returns.try_iter().map(|returned| returned.tag).collect::<Vec<_>>(), [42]);
+}
+
+#[test]
+fn the_next_tenant_follows_what_the_last_left_pending() {
+    let (device, reader) = cpu();
+    let (writer, arena) = (device.queue().unwrap(), Arena::new(&device));
+    let mut head = arena.lend_first();
+    writer.fill(&head, 1).unwrap();
+    let (tail, seen) = (head.split_off(4).unwrap(), device.alloc::<u8>(4).unwrap());
+    let gate = hold(&reader);
+    reader.copy(&tail, &seen).unwrap();
+    drop((head, tail));
+
+    // A tenant that never uses the memory passes the debt on.
+    drop(arena.lend_again());
+    let overwritten = writer.fill(&arena.lend_again(), 2).unwrap();
+    assert_fails(overwritten.try_wait(), ErrorKind::WouldBlock, "");
+    drop(gate);
+    overwritten.wait().unwrap();
+    assert_eq!(reader.read_to_vec(&seen).unwrap(), [1; 4]);
+}
+
+#[test]
+fn a_failure_ends_with_the_lease_even_if_it_comes_later() {
+    let (device, queue) = cpu();
+    let arena = Arena::new(&device);
+    let gate = hold(&queue);
+    queue.submit(&failing_write(&arena.lend_first())).unwrap();
+    let next = arena.lend_again();
+    drop(gate);
+    assert_eq!(queue.read_to_vec(&next).unwrap(), [0; 8]);
+}
+
+#[test]
+fn handles_that_go_at_once_return_the_lease_once() {
+    let arena = Arena::new(&cpu().0);
+    let mut lease = arena.lend_first();
+    for _ in 0..300 {
+        let clone = lease.clone();
+        let racer = std::thread::spawn(move || drop(clone));
+        drop(lease);
+        racer.join().unwrap();
+        lease = arena.lend_again();
+        assert!(arena.returns.try_recv().is_err());
+    }
+}

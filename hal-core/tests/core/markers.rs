@@ -1,0 +1,137 @@
+//! When the core asks for native events, on a back end that gives none unasked, as CUDA's does.
+
+use std::sync::{Arc, Mutex};
+
+use hal_core::backend::{self, Fence, Job, Memory, Signal, Span};
+use hal_core::{Device, Error, ErrorKind, MemoryInfo, Place, Properties, Result};
+
+use crate::support::*;
+
+/// Runs nothing, and writes a letter for each call: `c`ommand, `m`arker or `w`ait.
+#[derive(Clone)]
+struct Diary {
+    memory: Device,
+    calls: Arc<Mutex<String>>,
+    /// The letter of the call that fails.
+    refuses: Option<char>,
+}
+
+impl Diary {
+    fn open(refuses: Option<char>) -> (Device, Self) {
+        let diary = Self { memory: cpu().0, calls: Arc::default(), refuses };
+        (Device::new(diary.clone()), diary)
+    }
+
+    fn note(&self, call: char) -> Result<()> {
+        // The watcher's markers come with time, and are not what these tests are about.
+        if std::thread::current().name() != Some("hal-watcher") {
+            self.calls.lock().unwrap().push(call);
+        }
+        (self.refuses != Some(call)).then_some(()).ok_or(Error::new(ErrorKind::Failed, "refused"))
+    }
+
+    fn count(&self, call: char) -> usize {
+        self.calls.lock().unwrap().matches(call).count()
+    }
+}
+
+// SAFETY: the memory is the CPU's, and nothing touches it.
+unsafe impl backend::Device for Diary {
+    fn properties(&self) -> Properties {
+        Properties::new("diary", 0, "Diary")
+    }
+
+    fn memory_info(&self) -> Result<MemoryInfo> {
+        self.memory.memory_info()
+    }
+
+    fn alloc(&self, bytes: usize, place: Place, zeroed: bool) -> Result<Box<dyn Memory>> {
+        self.memory.backend().alloc(bytes, place, zeroed)
+    }
+
+    fn queue(&self, _timed: bool) -> Result<Box<dyn backend::Queue>> {
+        Ok(Box::new(self.clone()))
+    }
+
+    unsafe fn read(&self, _: &Span, _: &mut [u8]) -> Result<()> {
+        Ok(())
+    }
+
+    unsafe fn write(&self, _: &[u8], _: &Span) -> Result<()> {
+        Ok(())
+    }
+}
+
+// SAFETY: commands touch nothing, so they have all ended at any time.
+unsafe impl backend::Queue for Diary {
+    unsafe fn submit(&self, _: &Job) -> Result<Option<Arc<dyn Fence>>> {
+        self.note('c').map(|()| None)
+    }
+
+    fn marker(&self) -> Result<Arc<dyn Fence>> {
+        self.note('m')?;
+        let passed = Signal::default();
+        passed.set(Ok(None));
+        Ok(Arc::new(passed))
+    }
+
+    fn wait(&self, _: &Arc<dyn Fence>) -> Result<()> {
+        self.note('w')
+    }
+}
+
+#[test]
+fn work_on_one_queue_records_hardly_any_event() {
+    let (device, diary) = Diary::open(None);
+    let (queue, buffer) = (device.queue().unwrap(), device.alloc::<u8>(1).unwrap());
+    let first = queue.fill(&buffer, 1).unwrap();
+    (1..1000).for_each(|_| drop(queue.fill(&buffer, 1).unwrap()));
+    assert_eq!(diary.count('c'), 1000);
+    assert!(diary.count('m') <= 8, "{} markers", diary.count('m'));
+    assert!(first.is_finished(), "submitting alone has to keep the backlog short");
+}
+
+#[test]
+fn a_queue_waits_for_another_once_however_often_it_reads() {
+    let (device, diary) = Diary::open(None);
+    let [writer, reader] = [(); 2].map(|()| device.queue().unwrap());
+    let [weights, output] = [(); 2].map(|()| device.alloc::<u8>(1).unwrap());
+    writer.fill(&weights, 1).unwrap();
+    (0..10).for_each(|_| drop(reader.copy(&weights, &output).unwrap()));
+    assert!(diary.count('w') <= 1, "{} waits", diary.count('w'));
+}
+
+#[test]
+fn a_refused_command_harms_nothing() {
+    let (device, _) = Diary::open(Some('c'));
+    let (queue, pinned) =
+        (device.queue().unwrap(), device.alloc_in::<u8>(Place::Pinned, 1).unwrap());
+    assert_fails(queue.fill(&pinned, 1), ErrorKind::Failed, "refused");
+    assert_eq!(*pinned.map().unwrap(), [0]);
+    queue.finish().unwrap();
+}
+
+#[test]
+fn without_a_marker_there_is_no_proof_and_the_device_is_lost() {
+    let (device, _) = Diary::open(Some('m'));
+    let [used, spared] = [(); 2].map(|()| device.alloc_in::<u8>(Place::Pinned, 1).unwrap());
+    let event = device.queue().unwrap().fill(&used, 1).unwrap();
+    assert_fails(event.wait_timeout(PATIENCE), ErrorKind::Lost, "refused");
+    assert_fails(used.map(), ErrorKind::Lost, "refused");
+    assert_fails(device.alloc::<u8>(1), ErrorKind::Lost, "refused");
+    assert_eq!((used.is_lost(), spared.is_lost()), (true, false));
+}
+
+#[test]
+fn copies_between_unrelated_devices_go_through_the_host() {
+    let (device, queue) = cpu();
+    let theirs = Diary::open(None).0.alloc_in::<u8>(Place::Pinned, 6).unwrap();
+    let ours = device.upload(&[1u8, 2, 3, 4]).unwrap();
+    assert_fails(
+        hal_core::Command::copy(&ours, &theirs.slice(..4).unwrap()),
+        ErrorKind::Unsupported,
+        "reach",
+    );
+    queue.copy_2d(&ours, &theirs, hal_core::Rect::new(2, 2).pitches(2, 3)).unwrap().wait().unwrap();
+    assert_eq!(*theirs.map().unwrap(), [1, 2, 0, 3, 4, 0]);
+}
