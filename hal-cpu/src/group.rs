@@ -96,6 +96,12 @@ impl Group<'_> {
         [self.index % x, self.index / x % y, self.index / (x * y)].map(|id| id as u32)
     }
 
+    /// Whether another group has failed. A launch ends only when all its running groups have, so a
+    /// group that waits for something should then give up.
+    pub fn is_launch_failed(&self) -> bool {
+        self.groups.failure.get().is_some()
+    }
+
     /// A value argument.
     ///
     /// # Errors
