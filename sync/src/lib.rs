@@ -1,7 +1,9 @@
-//! Semaphores for threads, async tasks and device kernels.
+#![doc = include_str!("../README.md")]
 
 mod backoff;
 mod block;
+#[cfg(not(loom))]
+pub mod device;
 mod lock;
 mod notifier;
 mod primitive;

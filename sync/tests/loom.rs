@@ -3,14 +3,22 @@
 //!     RUSTFLAGS="--cfg loom" cargo test -p hal-sync --release --test loom
 #![cfg(loom)]
 
+// Shared words are plain atomics, which `loom` cannot see, so their protocol is built here too.
+#[path = "../src/device/counters.rs"]
+#[expect(dead_code, unreachable_pub)]
+mod counters;
+use loom::sync as primitive;
+
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
+use counters::{Counters, Refusal};
 use hal_sync::{ErrorKind, Notifier, Semaphore, SpinLock};
 use loom::cell::UnsafeCell;
-use loom::sync::atomic::AtomicBool;
+use loom::sync::atomic::{AtomicBool, AtomicU32};
+
 use loom::sync::atomic::Ordering::{Relaxed, SeqCst};
 use loom::thread::{self, JoinHandle};
 
@@ -194,5 +202,70 @@ fn notify_one_is_not_lost_on_a_waiter_that_leaves() {
         let others = [spawn(&items, Items::take), spawn(&items, Items::add)];
         poll_once_and_drop(items.added.wait_async(|| None::<()>));
         others.into_iter().for_each(|other| other.join().unwrap());
+    });
+}
+
+/// A device semaphore, and data that it guards.
+struct Shared {
+    words: Vec<AtomicU32>,
+    data: UnsafeCell<u32>,
+}
+
+impl Shared {
+    fn new(permits: u32) -> Arc<Self> {
+        let words: Vec<_> = (0..counters::WORDS).map(|_| AtomicU32::new(0)).collect();
+        assert!(Counters(&words).initialise(0, permits));
+        Arc::new(Self { words, data: UnsafeCell::new(0) })
+    }
+
+    fn counters(&self) -> Counters<'_> {
+        Counters(&self.words)
+    }
+
+    fn acquire(&self) -> Result<u32, Refusal> {
+        let ticket = self.counters().draw_ticket(1)?;
+        loop {
+            match self.counters().poll(ticket, 1) {
+                Err(Refusal::NotYet) => thread::yield_now(),
+                outcome => return outcome.map(|()| ticket),
+            }
+        }
+    }
+}
+
+#[test]
+fn a_kernel_sees_the_last_job_before_the_close() {
+    model(|| {
+        let shared = Shared::new(0);
+        let kernel = spawn(&shared, |shared| {
+            assert_eq!(shared.acquire(), Ok(0));
+            // SAFETY: the release orders this after the write, which is what the model checks.
+            assert_eq!(shared.data.with(|data| unsafe { *data }), 7);
+            assert_eq!(shared.acquire(), Err(Refusal::Closed));
+        });
+        // SAFETY: the kernel reads only after the release.
+        shared.data.with_mut(|data| unsafe { *data = 7 });
+        shared.counters().release(1).unwrap();
+        shared.counters().close();
+        kernel.join().unwrap();
+    });
+}
+
+#[test]
+fn a_try_and_a_ticket_never_share_a_permit() {
+    model(|| {
+        let shared = Shared::new(1);
+        let add = |shared: &Shared| {
+            // SAFETY: the only permit is held, which is what the model checks.
+            shared.data.with_mut(|data| unsafe { *data += 1 });
+            shared.counters().release(1).unwrap();
+        };
+        let trier = spawn(&shared, move |it| it.counters().try_take(1).map(|_| add(it)).is_ok());
+        shared.acquire().unwrap();
+        add(&shared);
+        let turns = 1 + u32::from(trier.join().unwrap());
+        // SAFETY: the other thread has been joined.
+        assert_eq!(shared.data.with(|data| unsafe { *data }), turns);
+        assert_eq!(shared.counters().balance(), 1);
     });
 }

@@ -12,6 +12,7 @@ macro_rules! guide {
 // The core
 
 // Semaphores
+guide!(sync, "docs/sync.md", "cpu", "sync");
 
 // Pools
 

@@ -3,6 +3,8 @@
 
 mod backoff;
 mod block;
+#[cfg(feature = "cpu")]
+mod device;
 mod fairness;
 mod lock;
 mod notifier;
