@@ -1,11 +1,37 @@
-//! MPI-style one-sided windows between threads, processes and machines.
+#![doc = include_str!("../README.md")]
+
+mod combine;
+mod comm;
+mod element;
+mod epoch;
+mod error;
+mod group;
+mod job;
+mod layout;
+mod operand;
+mod ranks;
+mod transport;
+mod window;
 
 #[cfg(feature = "ascend")]
 pub use hal_ascend as ascend;
 pub use hal_core as hal;
+pub use hal_core::{Error, ErrorKind, Result};
 #[cfg(feature = "cpu")]
 pub use hal_cpu as cpu;
 #[cfg(feature = "cuda")]
 pub use hal_cuda as cuda;
 #[cfg(feature = "opencl")]
 pub use hal_opencl as opencl;
+
+pub use self::comm::Comm;
+pub use self::element::{Complex, Element, Integer, LocF32, LocF64, LocI16, LocI32, LocI64, Op};
+pub use self::epoch::{Access, Assert, Exposure, Fence, Lock, LockMode, Request, Started};
+pub use self::group::Group;
+pub use self::job::{Job, launch};
+pub use self::layout::Layout;
+pub use self::operand::{Destination, Origin, Own, Place};
+pub use self::window::{
+    Address, AttributeKey, Compare, ErrorHandler, Flavor, MemoryModel, Region, Segment, Signal,
+    Window, WindowBuilder,
+};

@@ -1,0 +1,92 @@
+//! Epochs that all ranks open and close together.
+
+use bytemuck::Pod;
+use hal_core::Result;
+
+use super::Assert;
+use super::access::{Access, Epoch, guard};
+use crate::transport::Completion;
+use crate::window::{State, Window};
+
+/// An epoch between two fences, in which every rank may reach every rank.
+///
+/// Dropping it completes this rank's operations, but is no fence: nobody is waited for or released.
+#[derive(Debug)]
+#[must_use = "an epoch between fences ends with `close`"]
+pub struct Fence<'w, T>(Access<'w, T>);
+
+guard!(Fence);
+
+impl<T: Pod> Window<T> {
+    /// Waits for all ranks, and opens an epoch. It is [collective](crate::Comm).
+    ///
+    /// # Errors
+    /// `InUse`, on all ranks, if one has another epoch open, and those of
+    /// [every collective](crate::Comm#errors-of-every-collective).
+    pub fn fence(&self) -> Result<Fence<'_, T>> {
+        self.fence_with(Assert::NONE)
+    }
+
+    /// [`fence`](Self::fence), with assertions.
+    ///
+    /// # Errors
+    /// Also `InvalidInput` for an assertion that is not for fences.
+    pub fn fence_with(&self, assert: Assert) -> Result<Fence<'_, T>> {
+        let epochs = &self.state.epochs;
+        let opened = epochs.open_sole().and_then(|()| {
+            epochs.open_exposure().inspect_err(|_| epochs.close_sole())?;
+            Ok(Fence(Access::new(&self.state, epoch_after(assert))))
+        });
+        self.state.report(self.state.fence(assert, opened))
+    }
+}
+
+impl<T> Fence<'_, T> {
+    /// Waits until every rank has called it and all their operations are complete, and opens the
+    /// next epoch.
+    ///
+    /// # Errors
+    /// Those of [every collective](crate::Comm#errors-of-every-collective).
+    pub fn fence(&mut self) -> Result<()> {
+        self.fence_with(Assert::NONE)
+    }
+
+    /// [`fence`](Self::fence), with assertions.
+    ///
+    /// # Errors
+    /// Also `InvalidInput` for an assertion that is not for fences.
+    pub fn fence_with(&mut self, assert: Assert) -> Result<()> {
+        let state = self.0.state();
+        state.report(state.fence(assert, Ok(())))?;
+        self.0.open.epoch = epoch_after(assert);
+        Ok(())
+    }
+
+    /// The last fence, which opens no epoch.
+    ///
+    /// # Errors
+    /// Those of [every collective](crate::Comm#errors-of-every-collective).
+    pub fn close(mut self) -> Result<()> {
+        self.fence()?;
+        self.0.end()
+    }
+}
+
+fn epoch_after(assert: Assert) -> Epoch {
+    Epoch::Fence { succeeds: !assert.contains(Assert::NO_SUCCEED) }
+}
+
+impl State {
+    #[inline]
+    fn fence<R>(&self, assert: Assert, outcome: Result<R>) -> Result<R> {
+        let allowed = Assert::NO_STORE | Assert::NO_PUT | Assert::NO_PRECEDE | Assert::NO_SUCCEED;
+        self.ranks.collective(|| {
+            let flushed = self.transport.flush(None, Completion::AtTarget);
+            let outcome = assert.check(allowed, "a fence").and(flushed).and(outcome);
+            if self.ranks.team.barrier(outcome.is_err())? {
+                return self.ranks.agree("fence", &[], outcome);
+            }
+            self.transport.sync().and(outcome)
+        })
+    }
+}

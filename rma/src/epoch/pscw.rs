@@ -1,0 +1,202 @@
+//! Post, start, complete and wait: epochs between chosen groups of ranks.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use bytemuck::Pod;
+use hal_core::Result;
+
+use super::Assert;
+use super::access::{Access, Epoch, guard};
+use crate::error::{invalid, would_block};
+use crate::group::Group;
+use crate::transport::{Limit, Update};
+use crate::window::{State, Window, refuse_in_loan};
+
+/// An epoch in which this rank may reach the ranks that it [started](Window::start) on.
+///
+/// Dropping it is [`complete`](Self::complete) without the error.
+#[derive(Debug)]
+#[must_use = "dropping it completes the epoch"]
+pub struct Started<'w, T>(Access<'w, T>);
+
+guard!(Started);
+
+/// An epoch in which the ranks that this one [posted](Window::post) to may reach it.
+///
+/// Dropping it waits for nobody, so their operations may then be incomplete.
+#[derive(Debug)]
+#[must_use = "an exposure epoch ends with `wait`"]
+pub struct Exposure<'w> {
+    state: Cow<'w, Arc<State>>,
+    /// The origins that have not been seen to complete, or `None` once the epoch has ended.
+    pending: Option<Vec<usize>>,
+}
+
+impl<T: Pod> Window<T> {
+    /// Lets each of `origins` [start](Self::start) once on this rank. It does not wait for them.
+    ///
+    /// # Errors
+    /// `InvalidInput` if one of them is not a rank of the window, and `InUse` if this rank is already
+    /// exposed, by a post or a fence.
+    pub fn post(&self, origins: &Group) -> Result<Exposure<'_>> {
+        self.post_with(origins, Assert::NONE)
+    }
+
+    /// [`post`](Self::post), with assertions.
+    ///
+    /// # Errors
+    /// Also `InvalidInput` for an assertion that is not for posts.
+    pub fn post_with(&self, origins: &Group, assert: Assert) -> Result<Exposure<'_>> {
+        let state = &self.state;
+        let allowed = assert.check(Assert::NO_CHECK | Assert::NO_STORE | Assert::NO_PUT, "a post");
+        state.report(allowed.and_then(|()| state.members(origins)).and_then(|origins| {
+            state.epochs.open_exposure()?;
+            let mut exposure = Exposure { state: Cow::Borrowed(state), pending: Some(origins) };
+            state.transport.sync()?;
+            for &origin in exposure.pending.get_or_insert_default().iter() {
+                count(&state.epochs.peers[origin].posts);
+                state
+                    .transport
+                    .update(state.words.posts(origin, state.ranks.rank), Update::Add(1))?;
+            }
+            Ok(exposure)
+        }))
+    }
+
+    /// Blocks until each of `targets` has [posted](Self::post) to this rank, and opens an epoch on
+    /// them. A rank that does both posts first.
+    ///
+    /// # Errors
+    /// `InvalidInput` if one of them is not a rank of the window, `InUse` if this rank has another
+    /// access epoch open, and `Lost` if one has left without posting.
+    pub fn start(&self, targets: &Group) -> Result<Started<'_, T>> {
+        self.start_with(targets, Assert::NONE)
+    }
+
+    /// [`start`](Self::start), with assertions.
+    ///
+    /// # Errors
+    /// Also `InvalidInput` for an assertion that is not for starts.
+    pub fn start_with(&self, targets: &Group, assert: Assert) -> Result<Started<'_, T>> {
+        let state = &self.state;
+        let allowed = assert.check(Assert::NO_CHECK, "a start");
+        state.report(allowed.and_then(|()| state.members(targets)).and_then(|targets| {
+            state.epochs.open_sole()?;
+            state.await_posts(&targets).inspect_err(|_| state.epochs.close_sole())?;
+            Ok(Started(Access::new(state, Epoch::Started(targets))))
+        }))
+    }
+}
+
+impl<T> Started<'_, T> {
+    /// Completes this rank's operations, and tells the targets so. It does not wait for their calls.
+    ///
+    /// # Errors
+    /// `Lost` if a rank has failed, and the errors of operations that were still under way.
+    pub fn complete(self) -> Result<()> {
+        self.0.end()
+    }
+}
+
+impl Exposure<'_> {
+    /// Blocks until every origin has [completed](Started::complete), which ends the epoch.
+    ///
+    /// # Errors
+    /// `Lost` if one has failed, or has left without completing.
+    pub fn wait(mut self) -> Result<()> {
+        self.wait_until(None)
+    }
+
+    /// Like [`wait`](Self::wait), without waiting. Once it has succeeded, it always does.
+    ///
+    /// # Errors
+    /// Also `WouldBlock`.
+    #[doc(alias = "test")]
+    pub fn try_wait(&mut self) -> Result<()> {
+        would_block(self.wait_timeout(Duration::ZERO))
+    }
+
+    /// Like [`wait`](Self::wait), for at most `timeout`.
+    ///
+    /// # Errors
+    /// Also `TimedOut`.
+    pub fn wait_timeout(&mut self, timeout: Duration) -> Result<()> {
+        self.wait_until(Instant::now().checked_add(timeout))
+    }
+
+    /// The same epoch, no longer tied to a borrow of the window.
+    pub fn into_owned(mut self) -> Exposure<'static> {
+        Exposure { state: Cow::Owned(Arc::clone(&self.state)), pending: self.pending.take() }
+    }
+
+    fn wait_until(&mut self, deadline: Option<Instant>) -> Result<()> {
+        let state = &**self.state;
+        if let Some(pending) = &mut self.pending {
+            state.report(state.await_completions(pending, deadline))?;
+            self.pending = None;
+            state.epochs.close_exposure();
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Exposure<'_> {
+    fn drop(&mut self) {
+        if self.pending.is_some() {
+            self.state.epochs.close_exposure();
+        }
+    }
+}
+
+impl State {
+    /// What the window calls the members of `group`, sorted.
+    fn members(&self, group: &Group) -> Result<Vec<usize>> {
+        refuse_in_loan()?;
+        let translate = |rank| {
+            (group.translate(rank, &self.ranks.group))
+                .ok_or_else(|| invalid!("rank {rank} of the group is not a rank of the window"))
+        };
+        let mut members = (0..group.size()).map(translate).collect::<Result<Vec<_>>>()?;
+        members.sort_unstable();
+        Ok(members)
+    }
+
+    fn await_posts(&self, targets: &[usize]) -> Result<()> {
+        targets.iter().try_for_each(|&target| {
+            let wanted = count(&self.epochs.peers[target].starts);
+            let word = self.words.posts(self.ranks.rank, target);
+            let limit = Limit { peer: Some(target), deadline: None };
+            self.transport.wait(word, &|posts| posts >= wanted, limit).map(drop)
+        })
+    }
+
+    pub(super) fn announce_completion(&self, targets: &[usize]) -> Result<()> {
+        targets.iter().try_for_each(|&target| {
+            let word = self.words.completions(target, self.ranks.rank);
+            self.transport.update(word, Update::Add(1)).map(drop)
+        })
+    }
+
+    fn await_completions(&self, pending: &mut Vec<usize>, deadline: Option<Instant>) -> Result<()> {
+        refuse_in_loan()?;
+        while let Some(&origin) = pending.last() {
+            let wanted = self.epochs.peers[origin].posts.load(Relaxed);
+            let word = self.words.completions(self.ranks.rank, origin);
+            let limit = Limit { peer: Some(origin), deadline };
+            self.transport.wait(word, &|completions| completions >= wanted, limit)?;
+            pending.pop();
+        }
+        self.transport.sync()
+    }
+}
+
+/// Adds one to a counter that the open epoch has to itself, and returns the sum.
+fn count(counter: &AtomicU64) -> u64 {
+    let sum = counter.load(Relaxed) + 1;
+    counter.store(sum, Relaxed);
+    sum
+}

@@ -1,0 +1,174 @@
+//! How a process joins a job.
+//!
+//! It connects to an abstract Unix socket, which leaves no file behind, and sends one line: the
+//! protocol and its version, its rank and the job's secret. Each side asks the kernel who the other
+//! is. The answer is a refusal, or the job's size together with its shared memory.
+
+use std::io::{self, IoSlice, IoSliceMut, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::process::Command;
+use std::{env, str};
+
+use hal_core::Result;
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg, sockopt,
+};
+use rustix::process::{self, PTracer};
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use crate::error::error;
+use crate::transport::local::Shared;
+
+/// Raise the version whenever this exchange, or anything in shared memory, changes.
+const PROTOCOL: &str = "xpuhal-rma/1";
+
+const JOB: &str = "XPUHAL_JOB";
+const SECRET: &str = "XPUHAL_SECRET";
+const RANK: &str = "XPUHAL_RANK";
+const SIZE: &str = "XPUHAL_RANKS";
+
+/// The side that admits ranks.
+pub(super) struct Door {
+    pub(super) listener: UnixListener,
+    name: String,
+    secret: String,
+    memory: OwnedFd,
+    joined: Vec<bool>,
+}
+
+impl Door {
+    pub(super) fn open(memory: OwnedFd, size: usize) -> io::Result<Self> {
+        let name = format!("xpuhal-{}", random_text()?);
+        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
+        listener.set_nonblocking(true)?;
+        Ok(Self { listener, name, secret: random_text()?, memory, joined: vec![false; size] })
+    }
+
+    pub(super) fn invite(&self, command: &mut Command, rank: usize) {
+        command.env(JOB, &self.name).env(SECRET, &self.secret);
+        command.env(RANK, rank.to_string()).env(SIZE, self.joined.len().to_string());
+    }
+
+    /// Keeps a rank for the process that runs the door.
+    pub(super) fn reserve(&mut self, rank: usize) {
+        self.joined[rank] = true;
+    }
+
+    pub(super) fn has_joined(&self, rank: usize) -> bool {
+        self.joined[rank]
+    }
+
+    /// The next caller, if it is the same user's. Reading from it never blocks.
+    pub(super) fn accept(&self) -> Option<UnixStream> {
+        let (stream, _) = self.listener.accept().ok()?;
+        stream.set_nonblocking(true).ok()?;
+        if sockopt::socket_peercred(&stream).ok()?.uid != process::geteuid() {
+            _ = answer(&stream, "the job belongs to another user", None);
+            return None;
+        }
+        Some(stream)
+    }
+
+    /// Answers a caller's line, and returns its rank if it has joined.
+    pub(super) fn admit(&mut self, stream: &UnixStream, line: &[u8]) -> Option<usize> {
+        match self.judge(&String::from_utf8_lossy(line)) {
+            Ok(rank) => {
+                answer(stream, &self.joined.len().to_string(), Some(&self.memory)).ok()?;
+                self.joined[rank] = true;
+                Some(rank)
+            }
+            Err(refusal) => answer(stream, &refusal, None).ok().and(None),
+        }
+    }
+
+    fn judge(&self, line: &str) -> Result<usize, String> {
+        let mut words = line.split_whitespace();
+        if words.next() != Some(PROTOCOL) {
+            return Err(format!("the job speaks another protocol version, {PROTOCOL}"));
+        }
+        let rank = words.next().and_then(|rank| rank.parse::<usize>().ok());
+        let secret = words.next().unwrap_or_default();
+        // Looks at every byte, so that the time taken tells nothing.
+        let difference = secret.bytes().zip(self.secret.bytes()).fold(0, |all, (a, b)| all | a ^ b);
+        if difference != 0 || secret.len() != self.secret.len() {
+            return Err("the job's secret is another".into());
+        }
+        match rank {
+            Some(rank) if self.joined.get(rank) == Some(&false) => Ok(rank),
+            _ => Err("that rank does not exist, or has joined already".into()),
+        }
+    }
+}
+
+fn random_text() -> io::Result<String> {
+    let mut bytes = [0; 16];
+    getrandom(&mut bytes, GetRandomFlags::empty())?;
+    Ok(format!("{:032x}", u128::from_ne_bytes(bytes)))
+}
+
+fn answer(stream: &UnixStream, text: &str, memory: Option<&OwnedFd>) -> io::Result<()> {
+    let descriptors: Vec<_> = memory.iter().map(AsFd::as_fd).collect();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !descriptors.is_empty() {
+        control.push(SendAncillaryMessage::ScmRights(&descriptors));
+    }
+    sendmsg(stream, &[IoSlice::new(text.as_bytes())], &mut control, SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+pub(super) fn is_invited() -> bool {
+    env::var_os(JOB).is_some()
+}
+
+/// A rank that has joined.
+pub(super) struct Member {
+    pub(super) job: Shared,
+    pub(super) rank: usize,
+    pub(super) size: usize,
+    /// Each side learns of the other's death when this hangs up.
+    pub(super) stream: UnixStream,
+}
+
+/// Joins the job that the environment names.
+pub(super) fn join() -> Result<Member> {
+    let (stream, rank, size, memory) =
+        knock().map_err(|cause| error!(Unavailable, "cannot join the job: {cause}"))?;
+    // SAFETY: a door of this user and protocol version sent both.
+    let job = unsafe { Shared::join(memory, size) }?;
+    Ok(Member { job, rank, size, stream })
+}
+
+fn knock() -> io::Result<(UnixStream, usize, usize, OwnedFd)> {
+    let variable =
+        |name| env::var(name).map_err(|_| io::Error::other(format!("{name} is not set")));
+    let rank = variable(RANK)?.parse().map_err(io::Error::other)?;
+    let mut stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(variable(JOB)?)?)?;
+    let host = sockopt::socket_peercred(&stream)?;
+    if host.uid != process::geteuid() {
+        return Err(io::Error::other("the job belongs to another user"));
+    }
+    // Where Yama restricts it, this lets the job's processes reach memory exposed in place.
+    _ = process::set_ptracer(PTracer::ProcessID(host.pid));
+    stream.write_all(format!("{PROTOCOL} {rank} {}\n", variable(SECRET)?).as_bytes())?;
+
+    let mut text = [0; 256];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let received = rustix::io::retry_on_intr(|| {
+        recvmsg(&stream, &mut [IoSliceMut::new(&mut text)], &mut control, RecvFlags::CMSG_CLOEXEC)
+    })?;
+    let memory = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+        _ => None,
+    });
+    match (str::from_utf8(&text[..received.bytes]).map_err(io::Error::other)?, memory) {
+        (size, Some(memory)) => Ok((stream, rank, size.parse().map_err(io::Error::other)?, memory)),
+        ("", None) => Err(io::Error::other("it has ended")),
+        (refusal, None) => Err(io::Error::other(refusal)),
+    }
+}

@@ -1,0 +1,137 @@
+//! Ranks as processes: the side that starts them, and the side that is one.
+
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
+use std::net::Shutdown;
+use std::os::unix::process::{CommandExt, parent_id};
+use std::panic::Location;
+use std::process::{self, Command, ExitStatus};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{env, thread};
+
+use hal_core::Result;
+use rustix::process::{PTracer, Signal, getpid, getppid};
+
+use super::handshake::{self, Member};
+use super::supervisor::Supervisor;
+use super::{Body, run_rank};
+use crate::error::{error, invalid};
+
+/// In a process that `Job::processes` started: the parent's id, and where it made that call.
+const CALLER: &str = "XPUHAL_CALLER";
+
+pub(super) fn was_launched() -> bool {
+    handshake::is_invited() && env::var_os(CALLER).is_none()
+}
+
+pub(super) fn run<R>(
+    size: usize,
+    site: &Location<'_>,
+    args: Option<Vec<OsString>>,
+    body: &Body<'_, R>,
+) -> Result<R> {
+    // A rank may start a job of its own, and so may a program that a rank runs.
+    static IS_RANK: AtomicBool = AtomicBool::new(false);
+    let caller = env::var(CALLER).unwrap_or_default();
+    match caller.strip_prefix(&format!("{} ", parent_id())) {
+        Some(wanted) if !IS_RANK.swap(true, Relaxed) => {
+            follow(size, wanted == site.to_string(), body)
+        }
+        _ => lead(size, site, args.unwrap_or_else(|| env::args_os().skip(1).collect()), body),
+    }
+}
+
+fn lead<R>(size: usize, site: &Location<'_>, args: Vec<OsString>, body: &Body<'_, R>) -> Result<R> {
+    let mut supervisor = Supervisor::new(size)?;
+    supervisor.door.reserve(0);
+    // Where Yama restricts it, this lets the other ranks reach memory exposed in place.
+    _ = rustix::process::set_ptracer(PTracer::ProcessID(getpid()));
+    let program = env::current_exe()
+        .map_err(|cause| error!(Unavailable, "cannot find this program's file: {cause}"))?;
+    for rank in 1..size {
+        let mut command = Command::new(&program);
+        command.args(&args).env(CALLER, format!("{} {site}", process::id()));
+        supervisor.start(rank, command, false)?;
+    }
+    let job = supervisor.job.clone();
+    let value = thread::scope(|scope| {
+        spawn(scope, || _ = supervisor.run(&mut || None))?;
+        run_rank(&job, 0, body)
+    })?;
+    job.health.check().map(|()| value)
+}
+
+fn follow<R>(size: usize, is_right_call: bool, body: &Body<'_, R>) -> ! {
+    let status = match handshake::join() {
+        Ok(member) => {
+            let strayed = |_: &_| {
+                Err(invalid!(
+                    "it reached another `Job::processes` first; steer it with `Job::args`"
+                ))
+            };
+            let body = if is_right_call && member.size == size { body } else { &strayed };
+            // Rank 0 reports the error.
+            i32::from(run_member(&member, "rank 0 ended before it had finished", body).is_err())
+        }
+        Err(error) => {
+            _ = writeln!(io::stderr(), "{error}");
+            1
+        }
+    };
+    _ = io::stdout().flush();
+    process::exit(status)
+}
+
+pub(super) fn run_launched<R>(body: &Body<'_, R>) -> Result<R> {
+    run_member(&handshake::join()?, "the launcher has ended", body)
+}
+
+/// Runs the rank, while a thread waits for the supervisor's death, to report it as `orphaned`.
+fn run_member<R>(member: &Member, orphaned: &str, body: &Body<'_, R>) -> Result<R> {
+    let Member { job, rank, stream, .. } = member;
+    let leaving = AtomicBool::new(false);
+    thread::scope(|scope| {
+        spawn(scope, || {
+            _ = (&mut &*stream).read_exact(&mut [0]);
+            if !leaving.load(Relaxed) {
+                job.health.fail(0, orphaned);
+            }
+        })?;
+        let result = run_rank(job, *rank, body);
+        leaving.store(true, Relaxed);
+        _ = stream.shutdown(Shutdown::Both);
+        result
+    })
+}
+
+fn spawn<'scope>(
+    scope: &'scope thread::Scope<'scope, '_>,
+    watch: impl FnOnce() + Send + 'scope,
+) -> Result<()> {
+    let thread = thread::Builder::new().name("rma-watch".into()).spawn_scoped(scope, watch);
+    thread.map(drop).map_err(|cause| error!(Unavailable, "cannot start a thread: {cause}"))
+}
+
+pub(super) fn launch(
+    size: usize,
+    command: &mut dyn FnMut() -> Command,
+    signal: &mut dyn FnMut() -> Option<i32>,
+) -> Result<ExitStatus> {
+    let mut supervisor = Supervisor::new(size)?;
+    let launcher = getpid();
+    let detach = move || {
+        // In a session of its own a rank can still read the terminal, gets Ctrl-C once (from the
+        // launcher), and can be killed together with whatever it started.
+        rustix::process::setsid()?;
+        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        if getppid() == Some(launcher) { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
+    };
+    for rank in 0..size {
+        let mut command = command();
+        // SAFETY: `detach` only makes system calls: it neither allocates nor locks.
+        unsafe { command.env_remove(CALLER).pre_exec(detach) };
+        supervisor.start(rank, command, true)?;
+    }
+    Ok(supervisor.run(signal))
+}

@@ -1,0 +1,194 @@
+//! Starts a job's processes, admits them, notices how they end, and leaves none behind.
+
+use std::io::{self, Read};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use hal_core::Result;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{self, Pid, PidfdFlags, Signal};
+
+use super::handshake::Door;
+use crate::error::error;
+use crate::transport::local::Shared;
+
+const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+/// What the survivors of a failure are sent, and when. Until then they can report and clean up.
+const ENDINGS: [(Duration, Signal); 2] =
+    [(Duration::from_secs(2), Signal::TERM), (Duration::from_secs(3), Signal::KILL)];
+/// How long after a hang-up the process's status is awaited, which says more.
+const STATUS_DELAY: Duration = Duration::from_millis(200);
+
+pub(super) struct Supervisor {
+    pub(super) job: Shared,
+    pub(super) door: Door,
+    running: Vec<Process>,
+    callers: Vec<Caller>,
+    hang_ups: Vec<(usize, Instant)>,
+    failures: Vec<(usize, ExitStatus)>,
+}
+
+struct Process {
+    rank: usize,
+    child: Child,
+    /// Readable once it has ended.
+    pidfd: OwnedFd,
+    leads_group: bool,
+}
+
+struct Caller {
+    stream: UnixStream,
+    /// Known once it has joined.
+    rank: Option<usize>,
+}
+
+impl Supervisor {
+    pub(super) fn new(size: usize) -> Result<Self> {
+        let (job, memory) = Shared::for_processes(size)?;
+        let door = Door::open(memory, size)
+            .map_err(|cause| error!(Unavailable, "cannot open the job's socket: {cause}"))?;
+        let (running, callers, hang_ups, failures) = Default::default();
+        Ok(Self { job, door, running, callers, hang_ups, failures })
+    }
+
+    /// If `command` makes the process lead a group, signals go to the whole group.
+    pub(super) fn start(
+        &mut self,
+        rank: usize,
+        mut command: Command,
+        leads_group: bool,
+    ) -> Result<()> {
+        self.door.invite(&mut command, rank);
+        if rank > 0 {
+            command.stdin(Stdio::null());
+        }
+        let started = command.spawn().and_then(|mut child| {
+            match process::pidfd_open(Pid::from_child(&child), PidfdFlags::empty()) {
+                Ok(pidfd) => Ok(Process { rank, child, pidfd, leads_group }),
+                Err(cause) => child.kill().and(child.wait()).and(Err(cause.into())),
+            }
+        });
+        self.running.push(started.map_err(|cause| {
+            error!(Unavailable, "cannot start {}: {cause}", command.get_program().display())
+        })?);
+        Ok(())
+    }
+
+    /// Returns when every process has ended, with the status of the one that failed first.
+    pub(super) fn run(mut self, signal: &mut dyn FnMut() -> Option<i32>) -> ExitStatus {
+        let mut failed_at = None;
+        let mut endings = ENDINGS.iter().peekable();
+        while !self.running.is_empty() {
+            self.serve();
+            self.blame_hang_ups();
+            while let Some(number) = signal() {
+                Signal::from_named_raw(number).into_iter().for_each(|signal| self.send(signal));
+            }
+            if self.job.health.culprit().is_some() {
+                let since = failed_at.get_or_insert_with(Instant::now).elapsed();
+                if let Some((_, signal)) = endings.next_if(|(delay, _)| since >= *delay) {
+                    self.send(*signal);
+                }
+            }
+        }
+        let culprit = self.job.health.culprit();
+        let first = self.failures.iter().find(|(rank, _)| Some(*rank) == culprit);
+        first.or(self.failures.first()).map_or_else(ExitStatus::default, |(_, status)| *status)
+    }
+
+    /// Handles whatever happens within a tick.
+    fn serve(&mut self) {
+        let mut watched: Vec<_> = (self.callers.iter().map(|caller| caller.stream.as_fd()))
+            .chain(self.running.iter().map(|process| process.pidfd.as_fd()))
+            .chain([self.door.listener.as_fd()])
+            .map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN))
+            .collect();
+        // An interrupted poll reports nothing, and is made again.
+        _ = poll(&mut watched, Some(&TICK));
+        let ready: Vec<_> = watched.iter().map(|entry| !entry.revents().is_empty()).collect();
+        let mut ready = ready.into_iter();
+
+        for mut caller in std::mem::take(&mut self.callers) {
+            if ready.next() == Some(false) || self.hear(&mut caller) {
+                self.callers.push(caller);
+            }
+        }
+        let ended: Vec<_> = self.running.extract_if(.., |_| ready.next() == Some(true)).collect();
+        ended.into_iter().for_each(|process| self.bury(process));
+        if ready.next() == Some(true) {
+            self.callers.extend(self.door.accept().map(|stream| Caller { stream, rank: None }));
+        }
+    }
+
+    /// Returns whether the connection stays open.
+    fn hear(&mut self, caller: &mut Caller) -> bool {
+        let mut line = [0; 256];
+        match (caller.stream.read(&mut line), caller.rank) {
+            (Err(cause), _) if cause.kind() == io::ErrorKind::WouldBlock => true,
+            (Ok(len @ 1..), None) => {
+                caller.rank = self.door.admit(&caller.stream, &line[..len]);
+                caller.rank.is_some()
+            }
+            (_, rank) => {
+                self.hang_ups.extend(rank.map(|rank| (rank, Instant::now())));
+                false
+            }
+        }
+    }
+
+    /// Catches the death of a rank whose wrapper, such as a shell script, lives on.
+    fn blame_hang_ups(&mut self) {
+        for (rank, _) in self.hang_ups.extract_if(.., |(_, at)| at.elapsed() > STATUS_DELAY) {
+            if !self.job.health.has_finished(rank) {
+                self.job.health.fail(rank, &format!("rank {rank} ended before it had finished"));
+            }
+        }
+    }
+
+    fn bury(&mut self, process: Process) {
+        let rank = process.rank;
+        let status = process.end();
+        let health = &self.job.health;
+        if !status.success() {
+            health.fail(rank, &format!("rank {rank} ended with {status}"));
+            self.failures.push((rank, status));
+        } else if self.door.has_joined(rank) && !health.has_finished(rank) {
+            health.fail(rank, &format!("rank {rank} exited before it had finished"));
+        } else {
+            health.finish(rank);
+        }
+    }
+
+    fn send(&self, signal: Signal) {
+        self.running.iter().for_each(|process| process.send(signal));
+    }
+}
+
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        for process in self.running.drain(..) {
+            process.end();
+        }
+    }
+}
+
+impl Process {
+    /// The id cannot have passed to another process, because this one has not been reaped.
+    fn send(&self, signal: Signal) {
+        let id = Pid::from_child(&self.child);
+        _ = match self.leads_group {
+            true => process::kill_process_group(id, signal),
+            false => process::pidfd_send_signal(&self.pidfd, signal),
+        };
+    }
+
+    /// Kills whatever is left of it, and reaps it.
+    fn end(mut self) -> ExitStatus {
+        self.send(Signal::KILL);
+        // A program that ignores SIGCHLD cannot learn its children's status.
+        self.child.wait().unwrap_or_else(|_| ExitStatus::from_raw(0))
+    }
+}

@@ -1,0 +1,207 @@
+//! Which elements of an array an operation touches.
+
+use std::ops::Range;
+
+use hal_core::Result;
+
+use crate::error::invalid;
+
+/// A pattern of elements, as MPI's derived datatypes describe. Build it once and use it on either
+/// side of an operation: [`at`](Self::at) a target's displacement, or [`of`](Self::of) a slice.
+///
+/// Everything is counted in elements. The two sides of an operation may have different layouts,
+/// so long as they select equally many. One that selects an element twice can only be read.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Layout {
+    shape: Shape,
+    len: usize,
+    extent: usize,
+    overlaps: bool,
+}
+
+#[derive(Clone, Debug, Eq, PartialEq)]
+enum Shape {
+    /// Blocks along `inner`, repeated along each of `outer`, of which the first is the fastest.
+    Regular {
+        start: usize,
+        block: usize,
+        inner: Axis,
+        outer: Vec<Axis>,
+    },
+    Indexed(Vec<Range<usize>>),
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+struct Axis {
+    count: usize,
+    stride: usize,
+}
+
+impl Layout {
+    /// `len` elements side by side.
+    pub fn contiguous(len: usize) -> Self {
+        let inner = Axis { count: usize::from(len > 0), stride: len };
+        let shape = Shape::Regular { start: 0, block: len, inner, outer: Vec::new() };
+        Self { shape, len, extent: len, overlaps: false }
+    }
+
+    /// `count` blocks of `block` elements, whose starts are `stride` elements apart.
+    ///
+    /// # Errors
+    /// `InvalidInput` if the size overflows.
+    pub fn strided(count: usize, block: usize, stride: usize) -> Result<Self> {
+        let overflow = || invalid!("{count} blocks of {block}, {stride} apart, overflow");
+        let len = count.checked_mul(block).ok_or_else(overflow)?;
+        if len == 0 || count == 1 || stride == block {
+            return Ok(Self::contiguous(len));
+        }
+        let last = (count - 1).checked_mul(stride);
+        let extent = last.and_then(|last| last.checked_add(block)).ok_or_else(overflow)?;
+        let inner = Axis { count, stride };
+        let shape = Shape::Regular { start: 0, block, inner, outer: Vec::new() };
+        Ok(Self { shape, len, extent, overlaps: stride < block })
+    }
+
+    /// These blocks, in the order given.
+    ///
+    /// # Errors
+    /// `InvalidInput` if a block ends before it starts, or the size overflows.
+    pub fn indexed(blocks: impl IntoIterator<Item = Range<usize>>) -> Result<Self> {
+        let mut merged: Vec<Range<usize>> = Vec::new();
+        let mut len = 0_usize;
+        for block in blocks {
+            if block.end < block.start {
+                return Err(invalid!("the block {block:?} ends before it starts"));
+            }
+            len = len.checked_add(block.len()).ok_or_else(|| invalid!("the blocks overflow"))?;
+            match merged.last_mut() {
+                _ if block.is_empty() => {}
+                Some(last) if last.end == block.start => last.end = block.end,
+                _ => merged.push(block),
+            }
+        }
+        let mut sorted = merged.clone();
+        sorted.sort_unstable_by_key(|block| block.start);
+        let overlaps = sorted.windows(2).any(|pair| pair[0].end > pair[1].start);
+        let extent = sorted.iter().map(|block| block.end).max().unwrap_or(0);
+        Ok(Self { shape: Shape::Indexed(merged), len, extent, overlaps })
+    }
+
+    /// A box within an array of these `sizes`, stored with the last index running fastest: one of
+    /// `ranges` for each dimension. For Fortran's order, reverse both.
+    ///
+    /// # Errors
+    /// `InvalidInput` if the box is not within the array, or the array's size overflows.
+    pub fn sub_array(sizes: &[usize], ranges: &[Range<usize>]) -> Result<Self> {
+        let fits =
+            |(size, range): (&usize, &Range<usize>)| range.start <= range.end && range.end <= *size;
+        if sizes.is_empty() || sizes.len() != ranges.len() || !sizes.iter().zip(ranges).all(fits) {
+            return Err(invalid!("{ranges:?} is not within an array of {sizes:?}"));
+        }
+        if ranges.iter().any(Range::is_empty) {
+            return Ok(Self::contiguous(0));
+        }
+        if sizes.iter().try_fold(1_usize, |total, size| total.checked_mul(*size)).is_none() {
+            return Err(invalid!("an array of {sizes:?} overflows"));
+        }
+        let (mut start, mut last, mut block, mut stride) = (0, 0, 1, 1);
+        let mut axes = Vec::new();
+        for (size, range) in sizes.iter().zip(ranges).rev() {
+            start += range.start * stride;
+            last += (range.end - 1) * stride;
+            if block == stride {
+                block *= range.len();
+            } else {
+                axes.push(Axis { count: range.len(), stride });
+            }
+            stride *= size;
+        }
+        let inner = if axes.is_empty() { Axis { count: 1, stride } } else { axes.remove(0) };
+        let len = ranges.iter().map(Range::len).product();
+        let shape = Shape::Regular { start, block, inner, outer: axes };
+        Ok(Self { shape, len, extent: last + 1, overlaps: false })
+    }
+
+    /// How many elements it selects.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it selects nothing.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// How long an array must be to hold every selected element.
+    pub fn extent(&self) -> usize {
+        self.extent
+    }
+
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        match self.overlaps {
+            true => Err(invalid!("a layout that selects an element twice cannot be written")),
+            false => Ok(()),
+        }
+    }
+
+    /// Calls `visit` with the start and the length of each block, in order. None is empty.
+    #[inline]
+    pub(crate) fn for_each_run(
+        &self,
+        mut visit: impl FnMut(usize, usize) -> Result<()>,
+    ) -> Result<()> {
+        match &self.shape {
+            Shape::Indexed(blocks) => blocks.iter().try_for_each(|run| visit(run.start, run.len())),
+            Shape::Regular { start, block, inner, outer } => {
+                for line in 0..outer.iter().map(|axis| axis.count).product() {
+                    let (_, first) = outer.iter().fold((line, *start), |(rest, first), axis| {
+                        (rest / axis.count, first + rest % axis.count * axis.stride)
+                    });
+                    for index in 0..inner.count {
+                        visit(first + index * inner.stride, *block)?;
+                    }
+                }
+                Ok(())
+            }
+        }
+    }
+
+    pub(crate) fn check_within(&self, len: usize) -> Result<()> {
+        if self.extent > len {
+            return Err(invalid!("the layout spans {} elements, of only {len}", self.extent));
+        }
+        Ok(())
+    }
+
+    /// The selected elements of `array`, side by side.
+    pub(crate) fn pack<T: bytemuck::Pod>(&self, array: &[T]) -> Result<Vec<T>> {
+        self.check_within(array.len())?;
+        let mut packed = crate::error::zeroed(self.len)?;
+        let mut done = 0;
+        self.for_each_run(|start, len| {
+            copy(&mut packed[done..][..len], &array[start..][..len]);
+            done += len;
+            Ok(())
+        })?;
+        Ok(packed)
+    }
+
+    /// The reverse of [`pack`](Self::pack), into an array that is known to be long enough.
+    pub(crate) fn unpack<T: Copy>(&self, packed: &[T], array: &mut [T]) -> Result<()> {
+        let mut done = 0;
+        self.for_each_run(|start, len| {
+            copy(&mut array[start..][..len], &packed[done..][..len]);
+            done += len;
+            Ok(())
+        })
+    }
+}
+
+/// A column of a matrix is made of single elements, for which `memcpy` is too dear.
+#[inline]
+fn copy<T: Copy>(to: &mut [T], from: &[T]) {
+    match (to, from) {
+        ([to], [from]) => *to = *from,
+        (to, from) => to.copy_from_slice(from),
+    }
+}

@@ -1,0 +1,120 @@
+//! Collectives that succeed on every rank or fail on every rank.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use bytemuck::{Pod, bytes_of, cast_slice_mut};
+use hal_core::{Error, ErrorKind, Result};
+
+use crate::element::{Kind, Op};
+use crate::error::{error, invalid, zeroed};
+use crate::group::Group;
+use crate::transport::Team;
+use crate::window::refuse_in_loan;
+
+/// The kinds that an error keeps on its way to other ranks. The first stands in for the rest.
+const KINDS: [ErrorKind; 7] = {
+    use ErrorKind::*;
+    [Failed, InvalidInput, Unavailable, Unsupported, OutOfMemory, InUse, Lost]
+};
+
+/// A team, and the caller's place in it.
+pub(crate) struct Ranks {
+    pub(crate) team: Arc<dyn Team>,
+    pub(crate) group: Group,
+    pub(crate) rank: usize,
+    busy: AtomicBool,
+}
+
+impl Ranks {
+    pub(crate) fn new(team: Arc<dyn Team>, group: Group, rank: usize) -> Self {
+        Self { team, group, rank, busy: AtomicBool::new(false) }
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.group.size()
+    }
+
+    pub(crate) fn check_rank(&self, rank: usize) -> Result<()> {
+        if rank >= self.size() {
+            return Err(invalid!("there is no rank {rank} among {} ranks", self.size()));
+        }
+        Ok(())
+    }
+
+    /// Runs the steps of one collective, which must not mingle with another thread's.
+    #[inline]
+    pub(crate) fn collective<T>(&self, steps: impl FnOnce() -> Result<T>) -> Result<T> {
+        refuse_in_loan()?;
+        if self.busy.swap(true, Acquire) {
+            return Err(error!(InUse, "another thread of this rank is in a collective call"));
+        }
+        let result = steps();
+        self.busy.store(false, Release);
+        result
+    }
+
+    /// Fails everywhere unless all ranks are in the same `call`, with the same `arguments`, and
+    /// each has a good `outcome` so far.
+    pub(crate) fn agree<T>(
+        &self,
+        call: &str,
+        arguments: &[usize],
+        outcome: Result<T>,
+    ) -> Result<T> {
+        let words = call.bytes().map(u64::from).chain(arguments.iter().map(|word| *word as u64));
+        let digest = words.fold(0_u64, |digest, word| {
+            (digest.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+        });
+        // Signed and positive, because some MPIs compare unsigned numbers as signed ones.
+        let digest = (digest >> 1) as i64;
+        let failure = if outcome.is_err() { self.size() - self.rank } else { 0 };
+        let mut votes = [digest, -digest, failure as i64];
+        self.team.all_reduce(cast_slice_mut(&mut votes), Kind::I64, Op::Max)?;
+        if (1..=self.size() as i64).contains(&votes[2]) {
+            let first = self.spread(self.size() - votes[2] as usize, outcome.as_ref().err())?;
+            return outcome.and(Err(first));
+        }
+        if votes != [digest, -digest, 0] {
+            return Err(invalid!("not every rank called {call}, or not with matching arguments"));
+        }
+        outcome
+    }
+
+    /// [`agree`](Self::agree), within a call that is agreed already.
+    pub(crate) fn all_succeed<T>(&self, outcome: Result<T>) -> Result<T> {
+        self.agree("the same collective", &[], outcome)
+    }
+
+    /// One value from each rank.
+    pub(crate) fn gather<T: Pod>(&self, mine: T) -> Result<Vec<T>> {
+        let mut all = vec![mine; self.size()];
+        let lens = vec![size_of::<T>(); self.size()];
+        self.team.all_gather(bytes_of(&mine), &lens, cast_slice_mut(&mut all))?;
+        Ok(all)
+    }
+
+    /// The ranks of `group`, on a team of their own. See [`Team::subset`].
+    pub(crate) fn subset(&self, group: Group) -> Result<Self> {
+        let rank = group.rank().expect("a subset holds the caller");
+        Ok(Self::new(self.team.subset(self, &group)?, group, rank))
+    }
+
+    /// The error of `root`, as the other ranks report it.
+    fn spread(&self, root: usize, mine: Option<&Error>) -> Result<Error> {
+        const LONGEST: usize = 1024;
+        let mut packet = zeroed::<u8>(LONGEST)?;
+        if let Some(error) = mine {
+            let message = error.to_string();
+            let message = &message.as_bytes()[..message.floor_char_boundary(LONGEST - 1)];
+            packet[0] = KINDS.iter().position(|kind| *kind == error.kind()).unwrap_or(0) as u8;
+            packet[1..][..message.len()].copy_from_slice(message);
+        }
+        self.team.broadcast(&mut packet, root)?;
+        let kind = KINDS[usize::from(packet[0]) % KINDS.len()];
+        let message = String::from_utf8_lossy(&packet[1..]);
+        let rank = self.group.members()[root];
+        Ok(Error::new(kind, format!("rank {rank}: {}", message.trim_end_matches('\0'))))
+    }
+}

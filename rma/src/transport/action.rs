@@ -1,0 +1,174 @@
+//! An operation as a transport sees it: what to do, and where, in bytes.
+
+use std::ops::Range;
+
+use hal_core::Result;
+
+use crate::combine::combine;
+use crate::element::{Kind, Op};
+use crate::layout::Layout;
+
+/// What to do to a span. Every slice is packed, and as long as the span.
+pub(crate) enum Action<'a> {
+    Put(&'a [u8]),
+    Get(&'a mut [u8]),
+    Accumulate {
+        kind: Kind,
+        op: Op,
+        operands: &'a [u8],
+        previous: Option<&'a mut [u8]>,
+    },
+    /// Of one element.
+    CompareSwap {
+        kind: Kind,
+        expected: &'a [u8],
+        new: &'a [u8],
+        previous: &'a mut [u8],
+    },
+}
+
+impl Action<'_> {
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        match self {
+            Self::Put(data) | Self::Accumulate { operands: data, .. } => data.len(),
+            Self::Get(data) | Self::CompareSwap { previous: data, .. } => data.len(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn writes(&self) -> bool {
+        !matches!(self, Self::Get(_) | Self::Accumulate { op: Op::NoOp, .. })
+    }
+
+    /// What the offset must be a multiple of for each element to be updated atomically.
+    #[inline(always)]
+    pub(crate) fn alignment(&self) -> usize {
+        match self {
+            Self::Put(_) | Self::Get(_) => 1,
+            Self::Accumulate { kind, .. } | Self::CompareSwap { kind, .. } => kind.size(),
+        }
+    }
+
+    /// The same action on a range of its packed bytes.
+    #[inline(always)]
+    pub(crate) fn part(&mut self, range: Range<usize>) -> Action<'_> {
+        match self {
+            Self::Put(data) => Action::Put(&data[range]),
+            Self::Get(data) => Action::Get(&mut data[range]),
+            Self::Accumulate { kind, op, operands, previous } => Action::Accumulate {
+                kind: *kind,
+                op: *op,
+                operands: &operands[range.clone()],
+                previous: previous.as_mut().map(|previous| &mut previous[range]),
+            },
+            Self::CompareSwap { kind, expected, new, previous } => {
+                Action::CompareSwap { kind: *kind, expected, new, previous }
+            }
+        }
+    }
+
+    /// Does it to packed bytes that the caller has to itself.
+    #[inline(always)]
+    pub(crate) fn apply(self, target: &mut [u8]) {
+        match self {
+            Self::Put(data) => copy(target, data),
+            Self::Get(data) => copy(data, target),
+            Self::Accumulate { kind, op, operands, previous } => {
+                if let Some(previous) = previous {
+                    copy(previous, target);
+                }
+                combine(kind, op, target, operands);
+            }
+            Self::CompareSwap { expected, new, previous, .. } => {
+                copy(previous, target);
+                if previous == expected {
+                    copy(target, new);
+                }
+            }
+        }
+    }
+
+    /// Like [`apply`](Self::apply), for an action that does not [write](Self::writes).
+    #[inline(always)]
+    pub(crate) fn read(self, target: &[u8]) {
+        if let Self::Get(data) | Self::Accumulate { previous: Some(data), .. } = self {
+            copy(data, target);
+        }
+    }
+}
+
+/// Moves a single number without a call to `memcpy`.
+#[inline(always)]
+fn copy(to: &mut [u8], from: &[u8]) {
+    match from.len() {
+        8 => to[..8].copy_from_slice(from),
+        4 => to[..4].copy_from_slice(from),
+        _ => to.copy_from_slice(from),
+    }
+}
+
+/// A dynamic region, as its owner published it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RegionRef {
+    /// Never used again by the same rank and window.
+    pub(crate) id: u64,
+    pub(crate) slot: usize,
+    pub(crate) len: usize,
+    pub(crate) address: u64,
+    pub(crate) handle: u64,
+}
+
+/// Bytes within a rank's part or one of its regions.
+#[derive(Clone, Copy)]
+pub(crate) struct Span<'a> {
+    pub(crate) rank: usize,
+    pub(crate) region: Option<RegionRef>,
+    pub(crate) offset: usize,
+    /// How many bytes are selected.
+    pub(crate) len: usize,
+    /// With the size of its elements. Without one, the bytes are contiguous.
+    pub(crate) layout: Option<(&'a Layout, usize)>,
+}
+
+impl Span<'_> {
+    /// Calls `visit` with the offset and the length of each contiguous run, in order.
+    #[inline]
+    pub(crate) fn for_each_run(
+        &self,
+        mut visit: impl FnMut(usize, usize) -> Result<()>,
+    ) -> Result<()> {
+        match self.layout {
+            None => visit(self.offset, self.len),
+            Some((layout, size)) => {
+                layout.for_each_run(|start, len| visit(self.offset + start * size, len * size))
+            }
+        }
+    }
+
+    /// Cuts the span into pieces of at most `bytes`, a power of two, and `runs`. Calls `visit` with
+    /// the runs of each, and its range of the packed bytes.
+    #[allow(dead_code)]
+    pub(crate) fn for_each_piece(
+        &self,
+        bytes: usize,
+        runs: usize,
+        mut visit: impl FnMut(&[Range<usize>], Range<usize>) -> Result<()>,
+    ) -> Result<()> {
+        let mut piece = smallvec::SmallVec::<[Range<usize>; 1]>::new();
+        let mut packed = 0..0;
+        self.for_each_run(|mut offset, mut len| {
+            while len > 0 {
+                let taken = len.min(bytes - packed.len());
+                piece.push(offset..offset + taken);
+                (offset, len, packed.end) = (offset + taken, len - taken, packed.end + taken);
+                if packed.len() == bytes || piece.len() == runs || packed.end == self.len {
+                    visit(&piece, packed.clone())?;
+                    piece.clear();
+                    packed.start = packed.end;
+                }
+            }
+            Ok(())
+        })
+    }
+}

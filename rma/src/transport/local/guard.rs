@@ -1,0 +1,163 @@
+//! Who may touch which bytes of a rank's memory.
+//!
+//! Safe code can always issue conflicting operations, so each one locks the stripe of the bytes it
+//! touches, a granule at a time. That keeps plain copies and vector loops free of data races, and
+//! makes accumulates of every size atomic against one another. A loan holds a range for longer,
+//! without holding the rest of its stripes.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use crossbeam_utils::CachePadded;
+use hal_core::Result;
+use hal_sync::Backoff;
+
+use super::arena::Atomics;
+use super::health::Health;
+
+/// Long enough for `memcpy` to reach its speed, and short enough to hold a stripe only briefly.
+pub(super) const GRANULE: usize = 16 << 10;
+const STRIPES: usize = 64;
+
+#[repr(C)]
+pub(super) struct Guard {
+    stripes: [CachePadded<Latch>; STRIPES],
+    /// A bit for each live entry of `loans`.
+    lent: CachePadded<AtomicU64>,
+    /// Held while a loan is being made.
+    desk: Latch,
+    /// Operations that wait for a loan to end. They go before the next loan.
+    held_off: AtomicU32,
+    loans: [LoanEntry; u64::BITS as usize],
+}
+
+// SAFETY: `repr(C)`, of atomic integers, as are the types of its fields.
+unsafe impl Atomics for Guard {}
+
+#[repr(C)]
+struct LoanEntry {
+    start: AtomicU64,
+    end: AtomicU64,
+    writes: AtomicU64,
+}
+
+/// Bytes that someone means to read, or to write.
+#[derive(Clone)]
+pub(super) struct Claim {
+    pub(super) keys: Range<u64>,
+    pub(super) writes: bool,
+}
+
+impl Guard {
+    /// Locks the stripe of `key`, if it is free and nothing is lent.
+    #[inline]
+    pub(super) fn try_hold(&self, key: u64) -> Option<Held<'_>> {
+        self.stripe(key).try_hold().filter(|_| !self.has_loans())
+    }
+
+    /// Locks the stripe of a claim that lies within one granule, once no loan conflicts with it.
+    pub(super) fn hold(&self, claim: &Claim, health: &Health) -> Result<Held<'_>> {
+        let stripe = self.stripe(claim.keys.start);
+        let attempt = || Ok(Some(stripe.hold(health)?).filter(|_| !self.conflicts(claim)));
+        if let Some(held) = attempt()? {
+            return Ok(held);
+        }
+        self.held_off.fetch_add(1, Relaxed);
+        let held = poll(health, || attempt().transpose());
+        self.held_off.fetch_sub(1, Relaxed);
+        held?
+    }
+
+    /// While a stripe is held, a loan that this misses cannot begin on that stripe.
+    #[inline]
+    pub(super) fn has_loans(&self) -> bool {
+        self.lent.load(Acquire) != 0
+    }
+
+    /// Waits until nothing conflicts with `claim`, and keeps it so until [`end_loan`](Self::end_loan).
+    pub(super) fn begin_loan(&self, claim: &Claim, health: &Health) -> Result<u32> {
+        let desk = self.desk.hold(health)?;
+        let index = poll(health, || {
+            let free = self.lent.load(Acquire).trailing_ones();
+            let is_turn = free < u64::BITS && self.held_off.load(Relaxed) == 0;
+            (is_turn && !self.conflicts(claim)).then_some(free)
+        })?;
+        let entry = &self.loans[index as usize];
+        entry.start.store(claim.keys.start, Release);
+        entry.end.store(claim.keys.end, Release);
+        entry.writes.store(claim.writes.into(), Release);
+        self.lent.fetch_or(1 << index, Release);
+        drop(desk);
+
+        // Whoever takes a stripe after this sees the loan, and whoever took it before has finished.
+        let first = claim.keys.start - claim.keys.start % GRANULE as u64;
+        for key in (first..claim.keys.end).step_by(GRANULE).take(STRIPES) {
+            self.stripe(key).hold(health).inspect_err(|_| self.end_loan(index))?;
+        }
+        Ok(index)
+    }
+
+    pub(super) fn end_loan(&self, index: u32) {
+        self.lent.fetch_and(!(1 << index), Release);
+    }
+
+    /// An entry may be reused while it is read. A mix of the two loans is harmless: the old one has
+    /// ended, and the new one has yet to pass the stripe or the desk that the caller holds.
+    fn conflicts(&self, claim: &Claim) -> bool {
+        let mut lent = self.lent.load(Acquire);
+        while lent != 0 {
+            let entry = &self.loans[lent.trailing_zeros() as usize];
+            if entry.start.load(Acquire) < claim.keys.end
+                && claim.keys.start < entry.end.load(Acquire)
+                && (claim.writes || entry.writes.load(Acquire) != 0)
+            {
+                return true;
+            }
+            lent &= lent - 1;
+        }
+        false
+    }
+
+    #[inline]
+    fn stripe(&self, key: u64) -> &Latch {
+        &self.stripes[(key / GRANULE as u64) as usize % STRIPES]
+    }
+}
+
+/// A lock for short work. Nobody is woken, so that unlocking is a plain store.
+#[repr(transparent)]
+struct Latch(AtomicU32);
+
+impl Latch {
+    #[inline]
+    fn try_hold(&self) -> Option<Held<'_>> {
+        (self.0.swap(1, Acquire) == 0).then(|| Held(self))
+    }
+
+    fn hold(&self, health: &Health) -> Result<Held<'_>> {
+        poll(health, || if self.0.load(Relaxed) == 0 { self.try_hold() } else { None })
+    }
+}
+
+pub(super) struct Held<'a>(&'a Latch);
+
+impl Drop for Held<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.0.store(0, Release);
+    }
+}
+
+fn poll<T>(health: &Health, mut attempt: impl FnMut() -> Option<T>) -> Result<T> {
+    let mut backoff = Backoff::new();
+    loop {
+        let value = attempt();
+        // Checked afterwards, since a rank that panics reports it before it lets go.
+        health.check()?;
+        match value {
+            Some(value) => return Ok(value),
+            None => backoff.snooze(),
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! What threads, processes, MPI and devices each provide.
+//!
+//! A transport moves bytes and changes control words, and is open for both at all times. Bounds,
+//! epochs, locks, signals and dynamic regions are written once, above it.
+
+mod action;
+pub(crate) mod local;
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Instant;
+
+use hal_core::Result;
+
+pub(crate) use self::action::{Action, RegionRef, Span};
+use crate::element::{Kind, Op};
+use crate::group::Group;
+use crate::ranks::Ranks;
+use crate::window::MemoryModel;
+
+/// Ranks that run collectives together. Every member makes the same calls in the same order, one
+/// at a time, with arguments that [`Ranks`] has checked and compared.
+pub(crate) trait Team: Send + Sync {
+    /// Waits for all ranks, and tells each whether any of them `objects`.
+    fn barrier(&self, objects: bool) -> Result<bool>;
+
+    fn broadcast(&self, data: &mut [u8], root: usize) -> Result<()>;
+
+    /// Fills `all` with each rank's bytes in turn, of which rank `r` has `lens[r]`.
+    fn all_gather(&self, mine: &[u8], lens: &[usize], all: &mut [u8]) -> Result<()>;
+
+    fn all_reduce(&self, data: &mut [u8], kind: Kind, op: Op) -> Result<()>;
+
+    /// A new team for `group`, which holds the caller. Each member of `ranks`, which this team
+    /// serves, names the same group as the other members of that group do.
+    fn subset(&self, ranks: &Ranks, group: &Group) -> Result<Arc<dyn Team>>;
+
+    /// Succeeds on all ranks or on none. This team serves `ranks`, and no other window.
+    fn open(self: Arc<Self>, ranks: &Ranks, plan: &Plan<'_>) -> Result<Arc<dyn Transport>>;
+
+    /// The same number on exactly the ranks that can share memory.
+    fn machine(&self, _ranks: &Ranks) -> Result<usize> {
+        Ok(0)
+    }
+
+    fn progress(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// This rank is panicking, and may have left memory that others see half written.
+    fn poison(&self) {}
+}
+
+/// The window to open.
+pub(crate) struct Plan<'a> {
+    pub(crate) memory: Memory,
+    /// The bytes in each rank's part.
+    pub(crate) lens: &'a [usize],
+    /// How many control words each rank has. They start at zero.
+    pub(crate) words: usize,
+}
+
+/// Where a window's memory comes from.
+#[derive(Clone, Copy)]
+pub(crate) enum Memory {
+    Allocated,
+    /// Each rank's part follows the last without a gap.
+    Shared,
+    /// The caller's, which stays valid until the window has been freed.
+    InPlace(NonNull<u8>),
+    Dynamic,
+}
+
+/// One rank's end of a window. Ranks, spans and words are in range, and regions are pinned.
+pub(crate) trait Transport: Send + Sync {
+    /// Is done with the action's slices when it returns. The target may see the change only after
+    /// a flush.
+    fn perform(&self, span: &Span<'_>, action: Action<'_>) -> Result<()>;
+
+    /// Like `perform`, but may return while the operation goes on.
+    ///
+    /// # Safety
+    /// If that happens, the action's slices stay allocated and untouched until it reports success.
+    unsafe fn begin(&self, span: &Span<'_>, action: Action<'_>) -> Result<Option<Box<dyn Flight>>> {
+        self.perform(span, action).map(|()| None)
+    }
+
+    /// Completes this rank's operations on one target, or on all.
+    fn flush(&self, rank: Option<usize>, completion: Completion) -> Result<()>;
+
+    /// Makes direct loads and stores of this rank's part agree with what others see.
+    fn sync(&self) -> Result<()>;
+
+    /// Changes a control word atomically, and returns what it held.
+    fn update(&self, word: Word, update: Update) -> Result<u64>;
+
+    /// Waits until a control word passes a test, and returns it.
+    fn wait(&self, word: Word, test: &dyn Fn(u64) -> bool, limit: Limit) -> Result<u64>;
+
+    /// Memory that others can reach until the result is dropped: the caller's, or zeroed.
+    ///
+    /// # Safety
+    /// `in_place` is valid for `len` bytes for that long.
+    unsafe fn attach(&self, in_place: Option<NonNull<u8>>, len: usize) -> Result<Attachment>;
+
+    /// Holds conflicting access off a contiguous span, where the transport can.
+    fn lend(&self, _span: &Span<'_>, _writable: bool) -> Result<Option<local::Loan>> {
+        Ok(None)
+    }
+
+    /// A rank's part, if the caller can reach it without this transport's help.
+    fn direct(&self, _rank: usize) -> Option<local::Part> {
+        None
+    }
+
+    /// Where a rank's part lies in this process, if it does.
+    fn base(&self, rank: usize) -> Option<NonNull<u8>>;
+
+    fn memory_model(&self) -> MemoryModel {
+        MemoryModel::Unified
+    }
+
+    /// Collective, once no rank will use the window again.
+    fn free(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// An operation that has begun.
+pub(crate) trait Flight: Send + Sync {
+    /// Whether it is complete at the origin. If not, `waker` is woken when it is worth asking again.
+    fn test(&mut self, waker: Option<&Waker>) -> Result<bool>;
+}
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(crate) enum Completion {
+    AtOrigin,
+    AtTarget,
+}
+
+/// One of a rank's 64-bit control words.
+#[derive(Clone, Copy)]
+pub(crate) struct Word {
+    pub(crate) rank: usize,
+    pub(crate) index: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Update {
+    Load,
+    Add(u64),
+    Set(u64),
+    CompareSwap { expected: u64, new: u64 },
+}
+
+/// What ends a wait with an error, besides the job's failure.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Limit {
+    /// The only rank that can end the wait, should it drop the window.
+    pub(crate) peer: Option<usize>,
+    pub(crate) deadline: Option<Instant>,
+}
+
+/// The memory of a dynamic region.
+pub(crate) struct Attachment {
+    /// Where it lies in this process.
+    pub(crate) address: u64,
+    /// Whatever else the transport needs to find it from another rank.
+    pub(crate) handle: u64,
+    pub(crate) _owner: Box<dyn Send + Sync>,
+}

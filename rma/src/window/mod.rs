@@ -1,0 +1,146 @@
+//! Windows: memory that each rank exposes to the others.
+
+mod builder;
+mod directory;
+mod dynamic;
+mod loan;
+mod properties;
+mod shared;
+mod signal;
+mod state;
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::RangeBounds;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use hal_core::Result;
+
+pub use self::builder::WindowBuilder;
+pub use self::dynamic::{Address, Region};
+pub(crate) use self::loan::{is_in_loan, refuse_in_loan};
+pub use self::properties::{AttributeKey, ErrorHandler, Flavor, MemoryModel};
+pub use self::shared::Segment;
+pub use self::signal::{Compare, Signal};
+pub(crate) use self::state::{Located, State};
+use crate::comm::Comm;
+
+/// Memory of which each rank exposes a part, for all to read and write without its help.
+///
+/// Creating and [freeing](Self::free) a window are [collective](Comm). Operations need an epoch,
+/// which [`fence`](Self::fence), [`start`](Self::start), [`lock`](Self::lock) or
+/// [`lock_all`](Self::lock_all) opens.
+///
+/// Every method fails with `Lost`, naming the rank, once a rank of the job has failed. Errors pass
+/// through the window's [`ErrorHandler`].
+///
+/// # Dropping
+/// Dropping a window does not wait for other ranks. Its memory stays valid for them, but a rank
+/// that waits for this one in a fence gets `Lost`. Under MPI that rank would wait for ever, and the
+/// memory is kept until the job ends. So `free` a window, except on the way out with an error.
+pub struct Window<T> {
+    pub(crate) state: Arc<State>,
+    element: PhantomData<fn(T) -> T>,
+}
+
+impl<T: Pod> Window<T> {
+    /// Starts a window with a name, hints, signals or a displacement unit.
+    pub fn builder(comm: &Comm) -> WindowBuilder<'_, T> {
+        WindowBuilder::new(comm)
+    }
+
+    /// [`WindowBuilder::allocate`], with the defaults.
+    ///
+    /// # Errors
+    /// Those of [every way to create one](WindowBuilder#errors).
+    pub fn allocate(comm: &Comm, len: usize) -> Result<Self> {
+        Self::builder(comm).allocate(len)
+    }
+
+    /// [`WindowBuilder::create`], with the defaults.
+    ///
+    /// # Errors
+    /// Those of [every way to create one](WindowBuilder#errors).
+    pub fn create(comm: &Comm, data: Vec<T>) -> Result<Self> {
+        Self::builder(comm).create(data)
+    }
+
+    /// [`WindowBuilder::dynamic`], with the defaults.
+    ///
+    /// # Errors
+    /// Those of [every way to create one](WindowBuilder#errors).
+    pub fn dynamic(comm: &Comm) -> Result<Self> {
+        Self::builder(comm).dynamic()
+    }
+
+    /// [`WindowBuilder::shared`], with the defaults.
+    ///
+    /// # Errors
+    /// Those of [every way to create one](WindowBuilder#errors).
+    pub fn shared(comm: &Comm, len: usize) -> Result<Self> {
+        Self::builder(comm).shared(len)
+    }
+
+    /// Lends a range of this rank's own part to `read`, inside an epoch or outside.
+    ///
+    /// Writes to the range wait until `read` returns; the rest of the part stays open. So `read`
+    /// must not wait for another rank, and on its thread every operation and synchronisation fails
+    /// with `InUse`. Nothing is copied, except under MPI and in device memory.
+    ///
+    /// # Errors
+    /// `InvalidInput` if the range is not within the part.
+    pub fn with_local<R>(
+        &self,
+        range: impl RangeBounds<usize>,
+        read: impl FnOnce(&[T]) -> R,
+    ) -> Result<R> {
+        self.own_segment().with_slice(range, read)
+    }
+
+    /// Like [`with_local`](Self::with_local), for writing: reads of the range wait too. Where a copy
+    /// is lent, the elements that `write` changed are stored when it returns.
+    ///
+    /// If `write` panics, the whole job fails, since the range may be half written.
+    ///
+    /// # Errors
+    /// `InvalidInput` if the range is not within the part.
+    pub fn with_local_mut<R>(
+        &self,
+        range: impl RangeBounds<usize>,
+        write: impl FnOnce(&mut [T]) -> R,
+    ) -> Result<R> {
+        self.own_segment().with_slice_mut(range, write)
+    }
+
+    /// A copy of this rank's own part.
+    ///
+    /// # Errors
+    /// `OutOfMemory` if there is no room for it.
+    pub fn to_vec(&self) -> Result<Vec<T>> {
+        self.state.report(refuse_in_loan().and_then(|()| self.state.copy_own_part()))
+    }
+
+    /// Waits until every rank has called it, then frees the memory and deletes the attributes.
+    ///
+    /// # Errors
+    /// `InUse`, on all ranks, if one still has an epoch open, and those of
+    /// [every collective](Comm#errors-of-every-collective). The window is then just dropped.
+    pub fn free(self) -> Result<()> {
+        self.state.report(self.state.free(|| Ok(())))
+    }
+
+    /// Like [`free`](Self::free), and hands back this rank's part as the last operation left it.
+    ///
+    /// # Errors
+    /// As [`free`](Self::free) and [`to_vec`](Self::to_vec).
+    pub fn into_vec(self) -> Result<Vec<T>> {
+        self.state.report(self.state.free(|| self.state.copy_own_part()))
+    }
+}
+
+impl<T> fmt::Debug for Window<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.state.fmt(f)
+    }
+}

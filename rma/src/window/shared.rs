@@ -1,0 +1,113 @@
+//! Any rank's part of a shared window, by load and store.
+
+use std::ops::RangeBounds;
+use std::ptr::NonNull;
+
+use bytemuck::Pod;
+use hal_core::Result;
+
+use super::loan::within;
+use super::{Flavor, Window};
+use crate::error::invalid;
+use crate::operand::Own;
+
+/// One rank's part of a shared window. Its accessors need no epoch, are checked, and are safe
+/// against every other access.
+#[derive(Debug)]
+pub struct Segment<'w, T> {
+    window: &'w Window<T>,
+    rank: usize,
+}
+
+impl<T: Pod> Window<T> {
+    /// A rank's part of a shared window. For no particular rank, the first part that is not empty,
+    /// or nothing if all are.
+    ///
+    /// # Errors
+    /// `InvalidInput` for a bad rank, or unless the window is [shared](Self::shared).
+    pub fn shared_query(&self, rank: Option<usize>) -> Result<Option<Segment<'_, T>>> {
+        let state = &self.state;
+        let rank = match rank {
+            _ if state.flavor != Flavor::Shared => Err(invalid!("the window is not a shared one")),
+            Some(rank) => state.ranks.check_rank(rank).map(|()| Some(rank)),
+            None => Ok(state.parts.iter().position(|part| part.len > 0)),
+        };
+        Ok(state.report(rank)?.map(|rank| Segment { window: self, rank }))
+    }
+
+    pub(super) fn own_segment(&self) -> Segment<'_, T> {
+        Segment { window: self, rank: self.state.ranks.rank }
+    }
+}
+
+impl<T: Pod> Segment<'_, T> {
+    /// Whose part it is.
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// How many elements it holds.
+    pub fn len(&self) -> usize {
+        self.window.state.parts[self.rank].len / size_of::<T>()
+    }
+
+    /// Whether it holds none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Its displacement unit, in elements.
+    pub fn displacement_unit(&self) -> usize {
+        self.window.state.parts[self.rank].unit / size_of::<T>()
+    }
+
+    /// Its address in this process, valid until the window is freed or dropped. Whoever goes through
+    /// it answers for races, as in C.
+    pub fn base(&self) -> Option<NonNull<T>> {
+        self.window.state.transport.base(self.rank).filter(|_| !self.is_empty()).map(NonNull::cast)
+    }
+
+    /// Reads one element.
+    ///
+    /// # Errors
+    /// `InvalidInput` if it is past the end.
+    pub fn load(&self, index: usize) -> Result<T> {
+        self.with_slice(index..=index, |slice| slice[0])
+    }
+
+    /// Writes one element.
+    ///
+    /// # Errors
+    /// `InvalidInput` if it is past the end.
+    pub fn store(&self, index: usize, value: T) -> Result<()> {
+        self.with_slice_mut(index..=index, |slice| slice[0] = value)
+    }
+
+    /// [`Window::with_local`], for this part. Many ranks can read a range at once.
+    ///
+    /// # Errors
+    /// `InvalidInput` if the range is not within the part.
+    pub fn with_slice<R>(
+        &self,
+        range: impl RangeBounds<usize>,
+        read: impl FnOnce(&[T]) -> R,
+    ) -> Result<R> {
+        let state = &self.window.state;
+        let own = within(range, self.len()).map(Own::range);
+        state.report(own.and_then(|own| state.lend(self.rank, own.place, own.len, read)))
+    }
+
+    /// [`Window::with_local_mut`], for this part.
+    ///
+    /// # Errors
+    /// `InvalidInput` if the range is not within the part.
+    pub fn with_slice_mut<R>(
+        &self,
+        range: impl RangeBounds<usize>,
+        write: impl FnOnce(&mut [T]) -> R,
+    ) -> Result<R> {
+        let state = &self.window.state;
+        let own = within(range, self.len()).map(Own::range);
+        state.report(own.and_then(|own| state.lend_mut(self.rank, own.place, own.len, write)))
+    }
+}

@@ -1,0 +1,120 @@
+//! Signals, as OpenSHMEM has them: counters that say that data has arrived.
+
+use std::time::{Duration, Instant};
+
+use bytemuck::Pod;
+use hal_core::Result;
+
+use super::{Window, refuse_in_loan};
+use crate::error::would_block;
+use crate::transport::{Limit, Update};
+
+/// What [`put_signal`](crate::Access::put_signal) does to one of the target's signals.
+///
+/// A signal is a `u64` beside the window's memory, on the host even if that memory is on a device.
+/// [`WindowBuilder::signals`](crate::WindowBuilder::signals) says how many each rank has.
+#[derive(Clone, Copy, Debug)]
+pub struct Signal {
+    pub(crate) index: usize,
+    pub(crate) update: Update,
+}
+
+impl Signal {
+    /// Sets the signal at `index`.
+    pub fn set(index: usize, value: u64) -> Self {
+        Self { index, update: Update::Set(value) }
+    }
+
+    /// Adds to the signal at `index`, wrapping.
+    pub fn add(index: usize, amount: u64) -> Self {
+        Self { index, update: Update::Add(amount) }
+    }
+}
+
+/// How [`Window::wait_until`] compares a signal with a value.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+#[non_exhaustive]
+pub enum Compare {
+    /// `signal == value`
+    Equal,
+    /// `signal != value`
+    NotEqual,
+    /// `signal > value`
+    Greater,
+    /// `signal >= value`
+    AtLeast,
+    /// `signal < value`
+    Less,
+    /// `signal <= value`
+    AtMost,
+}
+
+impl Compare {
+    fn holds(self, signal: u64, value: u64) -> bool {
+        match self {
+            Self::Equal => signal == value,
+            Self::NotEqual => signal != value,
+            Self::Greater => signal > value,
+            Self::AtLeast => signal >= value,
+            Self::Less => signal < value,
+            Self::AtMost => signal <= value,
+        }
+    }
+}
+
+impl<T: Pod> Window<T> {
+    /// Blocks until this rank's signal at `index` compares so with `value`, and returns the signal.
+    /// The data that was put with it is then in this rank's part. It needs no epoch.
+    ///
+    /// # Errors
+    /// `InvalidInput` if there is no such signal.
+    pub fn wait_until(&self, index: usize, compare: Compare, value: u64) -> Result<u64> {
+        self.wait_for_signal(index, compare, value, None)
+    }
+
+    /// Like [`wait_until`](Self::wait_until), without waiting.
+    ///
+    /// # Errors
+    /// Also `WouldBlock`.
+    pub fn try_wait_until(&self, index: usize, compare: Compare, value: u64) -> Result<u64> {
+        would_block(self.wait_until_timeout(index, compare, value, Duration::ZERO))
+    }
+
+    /// Like [`wait_until`](Self::wait_until), for at most `timeout`.
+    ///
+    /// # Errors
+    /// Also `TimedOut`.
+    pub fn wait_until_timeout(
+        &self,
+        index: usize,
+        compare: Compare,
+        value: u64,
+        timeout: Duration,
+    ) -> Result<u64> {
+        self.wait_for_signal(index, compare, value, Instant::now().checked_add(timeout))
+    }
+
+    /// What this rank's signal at `index` holds now.
+    ///
+    /// # Errors
+    /// `InvalidInput` if there is no such signal.
+    pub fn signal(&self, index: usize) -> Result<u64> {
+        self.wait_until(index, Compare::AtLeast, 0)
+    }
+
+    fn wait_for_signal(
+        &self,
+        index: usize,
+        compare: Compare,
+        value: u64,
+        deadline: Option<Instant>,
+    ) -> Result<u64> {
+        let state = &self.state;
+        let word = refuse_in_loan().and(state.words.signal(state.ranks.rank, index));
+        state.report(word.and_then(|word| {
+            let test = |signal| compare.holds(signal, value);
+            let signal = state.transport.wait(word, &test, Limit { peer: None, deadline })?;
+            state.transport.sync().map(|()| signal)
+        }))
+    }
+}

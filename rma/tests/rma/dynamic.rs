@@ -1,0 +1,82 @@
+use hal_rma::{Address, Op, Window};
+
+use crate::atomics::{TICKET_LEN, race_for_tickets};
+use crate::support::{assert_invalid, eventually, everywhere, rounds};
+
+#[test]
+fn regions_are_checked_and_hand_their_data_back() {
+    everywhere(2, |world| {
+        let other = 1 - world.rank();
+        let window = Window::<u32>::dynamic(world)?;
+        let mut own = [5; 2];
+        let (moved, empty) = (window.attach(vec![1, 2, 3])?, window.attach(Vec::new())?);
+        // SAFETY: it is untouched until it is detached.
+        let in_place = unsafe { window.attach_in_place(&raw mut own[..]) }?;
+        let [first, second] = world.all_gather([moved.address(), in_place.address()])?[other];
+
+        let epoch = window.lock_all()?;
+        assert_eq!(epoch.fetch_and_op(10, other, first.offset::<u32>(2), Op::Sum)?, 3);
+        epoch.request_put(vec![6], other, second)?.wait()?;
+        assert_invalid(epoch.put(&[0; 2], other, first.offset::<u32>(2)), "region of 12");
+        assert_invalid(epoch.put(&[0], other, first.offset::<u32>(usize::MAX)), "region of 12");
+        assert_invalid(epoch.put(&[0], other, Address::default()), "no such region");
+        assert_invalid(epoch.put(&[0], other, 0), "needs a region's address");
+        world.barrier()?;
+
+        window.with_region_mut(&moved, ..1, |data| data[0] = 7)?;
+        assert_eq!(window.with_region(&moved, 1.., <[_]>::to_vec)?, [2, 13]);
+        assert_eq!(window.detach(moved)?, [7, 2, 13]);
+        let successor = window.attach(vec![8; 3])?;
+        assert_eq!(
+            (window.detach(in_place)?, window.detach(empty)?, own),
+            (vec![], vec![], [6, 5])
+        );
+        let third = world.all_gather(successor.address())?[other];
+        assert_invalid(epoch.put(&[0], other, first), "detached");
+        assert_eq!(epoch.get_one(other, third)?, 8);
+        epoch.unlock()?;
+
+        let plain = Window::<u32>::allocate(world, 1)?;
+        assert_invalid(plain.attach(vec![1]), "only to a dynamic");
+        assert_invalid(plain.detach(successor), "another window");
+        assert_invalid(plain.lock_all()?.put(&[0], other, third), "only a dynamic");
+        plain.free()?;
+        window.free()
+    });
+}
+
+#[test]
+fn an_operation_that_races_a_detach_happens_wholly_or_not_at_all() {
+    everywhere(2, |world| {
+        let window = Window::<u64>::dynamic(world)?;
+        let epoch = window.lock_all()?;
+        for _ in 0..rounds().min(20) {
+            let region = window.attach(vec![0; 9000])?;
+            let address = world.all_gather(region.address())?[0];
+            let mut added = 0;
+            if world.rank() == 0 {
+                eventually(|| epoch.fetch_and_op(0, 0, address, Op::NoOp).unwrap() > 0);
+            } else {
+                while epoch.accumulate(&[1; 9000], 0, address, Op::Sum).is_ok() {
+                    added += 1;
+                }
+            }
+            let data = window.detach(region)?;
+            let added = world.all_gather(added)?[1];
+            assert!(world.rank() == 1 || data == [added; 9000]);
+        }
+        epoch.unlock()?;
+        window.free()
+    });
+}
+
+#[test]
+fn tickets_are_unique_in_a_region() {
+    everywhere(3, |world| {
+        let window = Window::dynamic(world)?;
+        let address = world.all_gather(window.attach(vec![0; TICKET_LEN])?.address())?[0];
+        let at = |index| address.offset::<u64>(index).into();
+        race_for_tickets(world, &*window.lock_all()?, at, rounds().min(400))?;
+        window.free()
+    });
+}

@@ -1,0 +1,94 @@
+use std::sync::Mutex;
+
+use hal_rma::ErrorKind::{Failed, Lost, Unavailable};
+use hal_rma::{Comm, Compare, Error, Job, LockMode, Op, Result, Window};
+
+use crate::support::assert_fails;
+
+pub(crate) const WAITERS: usize = 6;
+
+/// The last rank takes a lock and calls `fail`. Each other rank waits for it in a way of its own,
+/// and returns the error that ended the wait.
+pub(crate) fn wait_for_failure(world: &Comm, fail: impl Fn()) -> Result<Error> {
+    let window = Window::<u64>::builder(world).signals(1).allocate(1)?;
+    let victim = world.group().include([WAITERS])?;
+    let lock =
+        (world.rank() == WAITERS).then(|| window.lock(0, LockMode::Exclusive)).transpose()?;
+    let waited = world.barrier().and_then(|()| match world.rank() {
+        0 => window.fence().map(drop),
+        1 => window.lock(0, LockMode::Shared).map(drop),
+        2 => window.start(&victim).map(drop),
+        3 => window.wait_until(0, Compare::Equal, 1).map(drop),
+        4 => world.barrier(),
+        5 => {
+            let epoch = window.lock(WAITERS, LockMode::Shared)?;
+            while epoch.fetch_and_op(0, WAITERS, 0, Op::NoOp)? == 0 {
+                std::thread::yield_now();
+            }
+            Ok(())
+        }
+        _ => {
+            fail();
+            Ok(())
+        }
+    });
+    drop(lock);
+    Ok(waited.unwrap_err())
+}
+
+#[test]
+fn a_panic_under_a_lock_ends_every_wait_and_names_the_rank() {
+    let errors = Mutex::new(Vec::new());
+    let job = Job::threads(WAITERS + 1).run(|world| {
+        let error = wait_for_failure(world, || panic!("out of luck"))?;
+        errors.lock().unwrap().push(error);
+        Ok(())
+    });
+    assert_fails(job, Failed, "rank 6 failed: its code panicked: out of luck");
+    let errors = errors.into_inner().unwrap();
+    assert_eq!(errors.len(), WAITERS);
+    errors.into_iter().for_each(|error| assert_fails(Err::<(), _>(error), Lost, "rank 6 panicked"));
+}
+
+#[test]
+fn the_job_returns_the_first_error_and_not_its_echoes() {
+    let job = Job::threads(3).run(|world| {
+        let window = Window::<u8>::allocate(world, 1)?;
+        if world.rank() == 2 {
+            return Err(Error::new(Unavailable, "no input"));
+        }
+        window.free()
+    });
+    assert_fails(job, Unavailable, "rank 2 failed: no input");
+}
+
+#[test]
+fn a_rank_that_leaves_strands_nobody() {
+    crate::support::on_one_machine(2, |world| {
+        let window = Window::<u8>::allocate(world, 1)?;
+        if world.rank() == 1 {
+            std::mem::forget(window.lock(0, LockMode::Exclusive)?);
+        }
+        world.barrier()?;
+        if world.rank() == 0 {
+            assert_fails(window.post(&world.group().include([1])?)?.wait(), Lost, "rank 1 left");
+            window.lock_all()?.put(&[1], 1, 0)?;
+            assert_fails(window.fence(), Lost, "rank 1 left");
+            assert_fails(window.fence(), Lost, "rank 1 left");
+            assert_fails(world.barrier(), Lost, "rank 1 left");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_panic_in_a_writable_loan_fails_the_job_even_if_it_is_caught() {
+    let job = Job::threads(1).run(|world| {
+        let window = Window::<u8>::allocate(world, 1)?;
+        let write =
+            std::panic::AssertUnwindSafe(|| window.with_local_mut(.., |_| panic!("half way")));
+        assert!(std::panic::catch_unwind(write).is_err());
+        window.to_vec()
+    });
+    assert_fails(job, Lost, "rank 0 panicked");
+}

@@ -1,0 +1,101 @@
+use std::sync::{Barrier, mpsc};
+use std::thread;
+
+use hal_rma::ErrorKind::InUse;
+use hal_rma::{Job, LockMode, Op, Window};
+
+use crate::support::{assert_fails, assert_invalid, eventually, everywhere, on_one_machine};
+
+#[test]
+fn nothing_else_may_be_called_during_a_loan() {
+    everywhere(1, |world| {
+        let window = Window::<u8>::allocate(world, 2)?;
+        let epoch = window.lock_all()?;
+        window.with_local_mut(1.., |own| {
+            own[0] = 3;
+            assert_fails(epoch.put(&[1], 0, 0), InUse, "on loan");
+            assert_fails(epoch.flush_all(), InUse, "on loan");
+            assert_fails(window.lock(0, LockMode::Shared), InUse, "on loan");
+            assert_fails(window.with_local(..1, |_| ()), InUse, "on loan");
+            assert_fails(world.barrier(), InUse, "on loan");
+        })?;
+        assert_invalid(window.with_local(1..3, |_| ()), "not within");
+        assert_eq!(epoch.get_one(0, 1)?, 3);
+        epoch.unlock()?;
+        window.free()
+    });
+}
+
+#[test]
+fn a_loan_is_the_memory_itself_and_is_never_torn() {
+    on_one_machine(2, |world| {
+        let window = Window::<u64>::allocate(world, 64)?;
+        let epoch = window.lock_all()?;
+        for _ in 0..2000 {
+            epoch.accumulate(&[1; 64], 1 - world.rank(), 0, Op::Sum)?;
+            window.with_local_mut(.., |own| {
+                assert_eq!(own.as_mut_ptr(), window.base().unwrap().as_ptr());
+                assert_eq!(*own, [own[0]; 64]);
+                own.iter_mut().for_each(|element| *element += 1);
+            })?;
+        }
+        epoch.unlock()?;
+        assert_eq!(window.into_vec()?, [4000; 64]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_loan_holds_off_only_what_conflicts_with_it() {
+    let gate = Barrier::new(2);
+    let job = Job::threads(2).run(|world| {
+        let window = Window::<u8>::allocate(world, 2)?;
+        if world.rank() == 0 {
+            window.with_local(..1, |_| (gate.wait(), gate.wait()))?;
+        } else {
+            let epoch = window.lock_all()?;
+            gate.wait();
+            epoch.put(&[1], 0, 1)?;
+            assert_eq!(epoch.get_one(0, 0)?, 0);
+            gate.wait();
+        }
+        window.free()
+    });
+    job.unwrap();
+}
+
+#[test]
+fn a_put_that_arrives_during_a_loan_is_kept() {
+    everywhere(1, |world| {
+        let window = Window::<u8>::allocate(world, 2)?;
+        let epoch = window.lock_all()?;
+        let (sender, receiver) = mpsc::channel();
+        thread::scope(|scope| {
+            let epoch = &epoch;
+            scope.spawn(move || receiver.recv().map(|()| epoch.put(&[2], 0, 1).unwrap()));
+            window.with_local_mut(.., |own| {
+                sender.send(()).unwrap();
+                thread::yield_now();
+                own[0] = 1;
+            })
+        })?;
+        epoch.unlock()?;
+        assert_eq!(window.into_vec()?, [1, 2]);
+        Ok(())
+    });
+}
+
+#[test]
+fn loans_made_back_to_back_starve_no_operation() {
+    on_one_machine(2, |world| {
+        let window = Window::<u8>::allocate(world, 1)?;
+        if world.rank() == 0 {
+            let nap = || thread::sleep(std::time::Duration::from_millis(1));
+            while window.with_local(.., |own| (nap(), own[0]).1)? < 20 {}
+        } else {
+            let epoch = window.lock_all()?;
+            eventually(|| epoch.fetch_and_op(1, 0, 0, Op::Sum).unwrap() == 19);
+        }
+        window.free()
+    });
+}
