@@ -1,12 +1,55 @@
 //! `xpuhal run`.
 
-use std::process::ExitCode;
+use std::ffi::OsString;
+use std::process::{Command, ExitCode};
 
-use xpuhal::{ErrorKind, Result};
+use xpuhal::{Result, rma};
 
 #[derive(clap::Args)]
-pub(crate) struct Arguments {}
+pub(crate) struct Arguments {
+    /// How many processes to start
+    #[arg(short = 'n', long, value_name = "N")]
+    ranks: usize,
+    /// The program that each runs. It finds the others through `Job::launched`
+    program: OsString,
+    /// The program's arguments
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    args: Vec<OsString>,
+}
 
-pub(crate) fn run(_arguments: &Arguments) -> Result<ExitCode> {
-    Err(ErrorKind::Unsupported.into())
+impl Arguments {
+    fn command(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(&self.args);
+        command
+    }
+}
+
+/// Exits as the rank that failed first did, and like a shell if a signal ended it.
+#[cfg(unix)]
+pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
+    use std::os::unix::process::ExitStatusExt;
+
+    use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+    use signal_hook::iterator::Signals;
+    use xpuhal::{Error, ErrorKind};
+
+    let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])
+        .map_err(|cause| Error::new(ErrorKind::Failed, format!("cannot catch signals: {cause}")))?;
+    let mut pending = Vec::new();
+    let mut was_interrupted = false;
+    let next_signal = || {
+        pending.extend(signals.pending());
+        pending.pop().inspect(|signal| was_interrupted |= *signal == SIGINT)
+    };
+    let status = rma::launch(arguments.ranks, || arguments.command(), next_signal)?;
+    let signal = if was_interrupted { Some(SIGINT) } else { status.signal() };
+    let code = signal.map(|signal| 128 + signal).or(status.code());
+    Ok(code.map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8)))
+}
+
+#[cfg(not(unix))]
+pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let status = rma::launch(arguments.ranks, || arguments.command(), || None)?;
+    Ok(ExitCode::from(u8::from(!status.success())))
 }

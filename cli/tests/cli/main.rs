@@ -7,6 +7,8 @@ mod support;
 // `replay`
 
 // `run`
+#[cfg(target_os = "linux")]
+mod run;
 
 // `stats`
 
