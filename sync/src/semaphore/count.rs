@@ -98,10 +98,11 @@ impl Count {
         self.update(|now| Some(now.0 + u64::from(permits.min(max.saturating_sub(now.permits())))));
     }
 
-    /// Sets the alarm. One that is too high for its field merely rings early.
-    pub(super) fn set_alarm(&self, permits: u64) -> Snapshot {
+    /// Sets the alarm. One that is too high for its field merely rings early. Returns the count
+    /// as of then, or `None` if the alarm was already so, in which case no release has missed it.
+    pub(super) fn set_alarm(&self, permits: u64) -> Option<Snapshot> {
         let alarm = permits.min(ALARM_MAX) << ALARM_SHIFT;
-        self.update(|now| Some(now.0 & !ALARM | alarm)).expect("the change is never refused")
+        self.update(|now| (now.0 & ALARM != alarm).then_some(now.0 & !ALARM | alarm))
     }
 
     pub(super) fn close(&self) {

@@ -10,6 +10,7 @@ use std::task::{Context, Poll, Waker};
 use smallvec::SmallVec;
 
 use super::Semaphore;
+use super::count::Snapshot;
 use crate::primitive::atomic::AtomicU64;
 use crate::primitive::atomic::Ordering::Relaxed;
 use crate::primitive::{Clock, const_fn};
@@ -107,7 +108,7 @@ impl Locked<'_> {
             self.queue.first().is_some_and(|(first, waiter)| first == key || self.now < waiter.due);
         // Only being served takes a waiter out of the queue behind its back.
         let Some(waiter) = self.queue.get_mut(key) else { return Poll::Ready(Ok(())) };
-        let result = if count.take_if(waiter.permits, |_| may_take) {
+        let result = if may_take && count.take_if(waiter.permits, |_| true) {
             Ok(())
         } else if count.load().is_closed() {
             Err(ErrorKind::Closed.into())
@@ -122,24 +123,26 @@ impl Locked<'_> {
     /// Leaves nobody asleep whom the free permits could serve, and sets the alarm for the rest.
     fn settle(&mut self) {
         let count = &self.semaphore.count;
-        let mut seen = count.load();
-        while !seen.is_closed() {
+        loop {
             self.serve_the_due();
-            let alarm = self.wake_contenders(count.load().permits());
+            let seen = count.load();
+            if seen.is_closed() {
+                return;
+            }
+            let alarm = self.wake_contenders(seen.permits());
             if let Some((_, first)) = self.queue.first() {
                 self.semaphore.line.first_due.store(first.due, Relaxed);
             }
             // A release that came before the alarm was set has left its waking to this thread.
-            seen = count.set_alarm(alarm);
-            if alarm == 0 || u64::from(seen.permits()) < alarm {
-                break;
+            if !count.set_alarm(alarm).is_some_and(Snapshot::alarm_rings) {
+                return;
             }
         }
     }
 
     fn serve_the_due(&mut self) {
         let (count, now) = (&self.semaphore.count, self.now);
-        let serve = |_, first: &Waiter| count.take_if(first.permits, |_| first.due <= now);
+        let serve = |_, first: &Waiter| first.due <= now && count.take_if(first.permits, |_| true);
         while let Some(served) = self.queue.pop_if(serve) {
             self.to_wake.extend(served.waker);
         }

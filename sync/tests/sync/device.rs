@@ -4,12 +4,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hal_sync::ErrorKind::{Closed, Failed, InvalidInput, TimedOut, WouldBlock};
+use hal_conformance::{Faulty, Operation};
+use hal_sync::ErrorKind::{Closed, Failed, InvalidInput, Lost, TimedOut, Unsupported, WouldBlock};
 use hal_sync::cpu::{Group, ModuleBuilder};
 use hal_sync::device::{
     DeviceSemaphore, Direction, KernelSemaphore, MAX_PERMITS, Symmetric, ToDevice, ToHost, WORDS,
 };
-use hal_sync::hal::{Event, Grid, SharedWords};
+use hal_sync::hal::{Event, Grid, SharedWords, Sharing};
 use hal_sync::{Result, block_on, block_on_until, cpu};
 
 use crate::support::{PATIENCE, Task, kind};
@@ -187,4 +188,35 @@ fn success_closes_only_when_asked_to() {
     done.close_after(&launch(done.words(), 1, |_| Ok(())));
     let outcome = block_on_until(done.acquire_async(1), Some(Instant::now() + PATIENCE));
     assert_eq!(kind(outcome.unwrap()), Closed);
+}
+
+#[test]
+fn a_device_without_the_needed_memory_says_so() {
+    let sharing = |sharing| Faulty::builder(cpu::open(0).unwrap()).sharing(sharing).build();
+    let error = DeviceSemaphore::<ToHost>::new(&sharing(Sharing::None).device(), 0).unwrap_err();
+    assert_eq!(error.kind(), Unsupported);
+    assert!(error.to_string().contains("has no memory that the host and"), "{error}");
+
+    let across_pcie = sharing(Sharing::LoadsAndStores);
+    assert!(DeviceSemaphore::<ToDevice>::new(&across_pcie.device(), 0).is_ok());
+    let error = DeviceSemaphore::<Symmetric>::new(&across_pcie.device(), 0).unwrap_err();
+    assert_eq!(error.kind(), Unsupported);
+    assert!(error.to_string().contains("one semaphore for each direction"), "{error}");
+}
+
+#[test]
+fn losing_the_device_ends_waits_though_no_kernel_is_watched() {
+    let faulty = Faulty::new(cpu::open(0).unwrap());
+    let done = DeviceSemaphore::<ToHost>::new(&faulty.device(), 0).unwrap();
+    let task = Task::waiting(done.acquire_async(1));
+    thread::scope(|scope| {
+        let waiter = scope.spawn(|| done.acquire(1));
+        until(|| done.awaited() == 1);
+        faulty.on(Operation::Launch).lose_device();
+        let _kernel = launch(done.words(), 1, |_| Ok(()));
+        assert_eq!(kind(waiter.join().unwrap()), Lost);
+    });
+    until(|| task.is_woken());
+    assert_eq!(kind(task.finish()), Lost);
+    assert!(done.is_closed());
 }
