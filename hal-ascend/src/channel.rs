@@ -8,8 +8,8 @@ use std::time::Duration;
 use hal_core::backend::{self, HostTensor, Message};
 use hal_core::{ElementType, Error, ErrorKind, Result};
 
-use crate::acl::Context;
 use crate::acl::tdt::{self, Dataset, Item, Tdt};
+use crate::acl::{Api, Context};
 use crate::chip::Series;
 use crate::sys::tdt::*;
 use crate::sys::*;
@@ -51,7 +51,7 @@ impl Channels {
     }
 
     fn library(&self) -> Result<Arc<Tdt>> {
-        crate::acl::Api::refuse_forked()?;
+        Api::refuse_forked()?;
         match &mut *lock(&self.library) {
             Some(library) => Ok(Arc::clone(library)),
             empty => Ok(Arc::clone(empty.insert(Tdt::load(&self.context)?))),
@@ -105,7 +105,7 @@ struct Channel {
 impl Channel {
     /// The channel, if it can be used with this timeout.
     fn native(&self, timeout: Option<Duration>) -> Result<&tdt::Channel> {
-        crate::acl::Api::refuse_forked()?;
+        Api::refuse_forked()?;
         let destroyed = || Error::new(ErrorKind::Closed, "the channel was destroyed");
         let native = self.native.as_ref().ok_or_else(destroyed)?;
         if self.is_plain && timeout.is_some() {
@@ -172,7 +172,8 @@ impl backend::Channel for Channel {
     fn receive(&self, timeout: Option<Duration>) -> Result<Message<'static>> {
         let native = self.native(timeout)?;
         if !self.can_receive {
-            return Err(invalid(format!("to receive, a plain channel is named {RECEIVE_PREFIX}…")));
+            let rule = format!("a plain channel receives only under a {RECEIVE_PREFIX} name");
+            return Err(invalid(rule));
         }
         let spare = lock(&self.spare).take();
         let mut set = spare.map_or_else(|| native.dataset(), Ok)?;

@@ -66,7 +66,7 @@ impl Histogram {
     ///
     /// # Errors
     /// `InvalidInput` if there is no value or more than [`MAX_VALUES`](Self::MAX_VALUES), if
-    /// `counts` does not have [`BINS`](Self::BINS) elements, if `workspace` is not aligned to 64
+    /// `counts` does not have [`BINS`](Self::BINS) elements, if it or `workspace` is not aligned to 64
     /// bytes, or if the buffers overlap or are not all in this device's memory. Submitting the
     /// command fails if `workspace` is too small.
     pub fn command(
@@ -124,8 +124,8 @@ fn check_buffers(values: &Buffer<u8>, counts: &Buffer<i64>, workspace: &Buffer<u
         "a histogram's buffers must be in device memory"
     } else if (0..3).any(|index| spans[index].overlaps(&spans[(index + 1) % 3])) {
         "a histogram's buffers must not overlap"
-    } else if !spans[2].offset().is_multiple_of(ALIGNMENT) {
-        "a histogram's workspace must be aligned to 64 bytes"
+    } else if !(spans[1].offset() | spans[2].offset()).is_multiple_of(ALIGNMENT) {
+        "a histogram's counts and workspace must be aligned to 64 bytes"
     } else {
         return Ok(());
     };

@@ -13,6 +13,8 @@ const ROOT_VARIABLES: [&str; 2] = ["ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME"];
 const USUAL_FOLDERS: [&str; 3] =
     ["", "/usr/local/Ascend/cann/lib64", "/usr/local/Ascend/ascend-toolkit/latest/lib64"];
 
+const ADVICE: &str = "install the NPU driver and CANN 8.1 or later, and source its set_env.sh";
+
 /// The folders to look in. A root that the user named is the only one.
 pub(crate) fn folders(root: Option<&Path>) -> Vec<PathBuf> {
     let from_variable = |name| env::var_os(name).filter(|root| !root.is_empty()).map(PathBuf::from);
@@ -78,7 +80,7 @@ fn not_found(
     let broken = reasons.iter().find_map(|(path, error)| {
         let reason = error.source().map_or_else(|| error.to_string(), ToString::to_string);
         let is_absent = !path.exists() && reason.starts_with(&*path.to_string_lossy());
-        (!is_absent).then(|| format!("cannot load {}: {reason}", path.display()))
+        (!is_absent).then(|| format!("cannot load {}: {reason}; {ADVICE}", path.display()))
     });
     let message = broken.unwrap_or_else(|| {
         let describe = |folder: &PathBuf| match folder.as_os_str().is_empty() {
@@ -86,11 +88,7 @@ fn not_found(
             false => folder.to_string_lossy().into_owned(),
         };
         let places: Vec<_> = folders.iter().map(describe).collect();
-        format!(
-            "found no {} in {}; install CANN 8.1 or later and source its set_env.sh",
-            names.join(" or "),
-            places.join(", "),
-        )
+        format!("found no {} in {}; {ADVICE}", names.join(" or "), places.join(", "),)
     });
     Error::new(ErrorKind::Unavailable, message)
 }

@@ -25,5 +25,6 @@ guide!(sync, "docs/sync.md", "cpu", "sync");
 // CUDA
 
 // Ascend
+guide!(ascend, "docs/ascend.md", "ascend");
 
 // OpenCL

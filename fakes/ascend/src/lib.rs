@@ -30,6 +30,8 @@ const CANN_8_5: i32 = 16;
 const NEWER_FUNCTIONS: [&str; 2] = ["aclrtBinaryLoadFromData", "aclrtLaunchKernelWithHostArgs"];
 
 /// A pretended installation. It derefs to the [`Driver`], which injects failures and counts leaks.
+///
+/// Dropping it panics if a forbidden call was made and the test has not taken note of that.
 #[derive(Debug)]
 pub struct Fake {
     root: TempDir,
@@ -140,6 +142,15 @@ impl Fake {
 impl Default for Fake {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+impl Drop for Fake {
+    fn drop(&mut self) {
+        self.resume();
+        if !std::thread::panicking() {
+            assert_eq!(self.take_violations(), [""; 0], "forbidden calls were made");
+        }
     }
 }
 

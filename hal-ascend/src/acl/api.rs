@@ -69,7 +69,7 @@ impl Api {
             owner if owner == 0 || owner == process::id() => Ok(()),
             _ => Err(Error::new(
                 ErrorKind::Unavailable,
-                "AscendCL cannot be used after fork: fork before it is loaded, or exec in the child",
+                "AscendCL was loaded before a fork, and cannot be used in the child",
             )),
         }
     }

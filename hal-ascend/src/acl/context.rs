@@ -123,8 +123,11 @@ impl Context {
         let _current = self.enter()?;
         let (which, mut cores) = (ACL_DEVICE_INFO_AI_CORE_NUM, 0);
         // SAFETY: the pointer is to a local.
-        unsafe { call!(self.api, set.aclGetDeviceCapability(self.device, which, &mut cores)) }?;
-        Ok(cores.try_into().ok())
+        match unsafe { call!(self.api, set.aclGetDeviceCapability(self.device, which, &mut cores)) }
+        {
+            Err(error) if error.kind() == ErrorKind::Unsupported => Ok(None),
+            result => result.map(|()| cores.try_into().ok()),
+        }
     }
 }
 

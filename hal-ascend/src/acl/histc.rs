@@ -19,7 +19,7 @@ pub(crate) struct Histc {
     operator: operators::Histc,
 }
 
-/// `count` bytes that lie `stride` apart from the address `values` on, and 256 `i64` counts.
+/// `count` bytes that lie `stride` apart from the address `values` on, and 256 aligned `i64` counts.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Operands {
     pub(crate) values: usize,
@@ -80,6 +80,7 @@ impl Histc {
 
 impl Plan<'_> {
     /// A flat tensor whose storage starts at the aligned address at or before its first element.
+    /// Only bytes may start elsewhere than there.
     fn tensor(
         &mut self,
         element: aclDataType,
@@ -88,9 +89,8 @@ impl Plan<'_> {
         stride: usize,
     ) -> Result<*mut aclTensor> {
         let Histc { api, operands, .. } = self.histc;
-        let skipped_bytes = first % ALIGNMENT;
-        let storage = pointer(first - skipped_bytes);
-        let offset = if element == ACL_INT64 { skipped_bytes / 8 } else { skipped_bytes };
+        let offset = first % ALIGNMENT;
+        let storage = pointer(first - offset);
         let [len, stride, offset, extent] =
             [len, stride, offset, offset + (len - 1) * stride + 1].map(|size| size as i64);
         // SAFETY: each array is one local, as its rank says, and is copied.

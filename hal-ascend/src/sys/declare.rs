@@ -61,7 +61,10 @@ macro_rules! functions {
             &[$($((stringify!($name), stringify!($result), &[$(stringify!($type)),*]),)*)*];
 
         #[cfg(test)]
-        pub(super) const DECLARATIONS: super::headers::Declarations =
-            super::headers::Declarations { types: TYPES, constants: CONSTANTS, functions: FUNCTIONS };
+        pub(super) const DECLARATIONS: super::headers::Declarations = super::headers::Declarations {
+            types: TYPES,
+            constants: CONSTANTS,
+            functions: FUNCTIONS,
+        };
     };
 }

@@ -1,0 +1,181 @@
+//! Faults on the device, and calls that fail.
+
+use std::collections::BTreeSet;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread;
+
+use fake_ascend::{Config, Fake, Fault};
+use hal_ascend::Histogram;
+use hal_core::{Device, ErrorKind, Event, Grid, Place, Result};
+
+use crate::channels::{batch, open};
+use crate::kernels::{add, load};
+use crate::support::{INTERNAL_ERROR, expect_error};
+use crate::user::{User, pointer};
+
+fn await_event(event: &Event) -> Result<()> {
+    struct Unpark(thread::Thread);
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+    let waker = Waker::from(Arc::new(Unpark(thread::current())));
+    let mut future = pin!(event.wait_async());
+    loop {
+        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(outcome) => return outcome,
+            Poll::Pending => thread::park(),
+        }
+    }
+}
+
+#[test]
+fn after_a_kernel_fault_every_waiter_and_future_gets_the_error() {
+    for fake in [Fake::new(), Fake::old()] {
+        fake.define_kernel("crash", |_| Err(Fault));
+        let (device, bystander) = (fake.open(0), fake.open(0));
+        let [first, second] = [(); 2].map(|()| device.queue().unwrap());
+        let buffer = device.alloc::<u8>(64).unwrap();
+        let kernel = load(&fake, &device).unwrap().kernel("crash").unwrap();
+        // SAFETY: the kernel touches nothing.
+        let crash = unsafe { kernel.launch(Grid::linear(1, 1)).write(&buffer).bind() }.unwrap();
+
+        fake.pause();
+        let events = [first.submit(&crash), first.fill(&buffer, 1), second.fill(&buffer, 2)];
+        let events = events.map(Result::unwrap);
+        let lost =
+            |outcome| expect_error(outcome, ErrorKind::Lost, &["ACL_ERROR_RT_AICORE_EXCEPTION"]);
+        thread::scope(|scope| {
+            for event in &events {
+                scope.spawn(|| lost(event.wait()));
+                scope.spawn(|| lost(await_event(event)));
+            }
+            fake.await_calls("aclrtSynchronizeEventWithTimeout", 3);
+            fake.resume();
+        });
+        assert_eq!(lost(events[0].try_wait()).vendor_code(), Some(507_015));
+        lost(first.fill(&buffer, 3).map(drop));
+        lost(device.alloc::<u8>(1).map(drop));
+        assert!(buffer.is_lost());
+
+        bystander.queue().unwrap().finish().unwrap();
+    }
+}
+
+#[test]
+fn an_adopted_stream_stuck_behind_a_fault_does_not_hang_its_waiter() {
+    let fake = Fake::new();
+    let (device, user) = (fake.open(0), User(&fake));
+    let (ours, buffer) = (device.queue().unwrap(), device.alloc::<u8>(1).unwrap());
+    user.make("aclrtCreateContext", &[0]);
+    let stream = pointer(user.make("aclrtCreateStream", &[]));
+    // SAFETY: the stream is the current context's, and neither is ever destroyed.
+    let theirs = unsafe { hal_ascend::adopt_queue(&device, stream, ()) }.unwrap();
+
+    fake.pause();
+    fake.fault_next_task();
+    drop(ours.fill(&buffer, 1).unwrap());
+    let stuck = theirs.fill(&buffer, 2).unwrap();
+    fake.resume();
+    expect_error(stuck.wait(), ErrorKind::Lost, &["AICORE_EXCEPTION"]);
+}
+
+#[test]
+fn a_queue_without_events_is_drained_instead() {
+    let fake = Fake::new();
+    let device = fake.open(0);
+    let (queue, buffer) = (device.queue().unwrap(), device.alloc::<u8>(2).unwrap());
+    fake.fail_next("aclrtRecordEvent", 207_007);
+    queue.fill(&buffer, 5).unwrap().wait().unwrap();
+    assert_eq!(
+        (fake.calls("aclrtSynchronizeStream"), queue.read_to_vec(&buffer).unwrap()),
+        (1, vec![5, 5])
+    );
+
+    fake.fail_next("aclrtRecordEvent", 207_007);
+    fake.fail_next("aclrtSynchronizeStream", INTERNAL_ERROR);
+    expect_error(queue.finish(), ErrorKind::Lost, &["aclrtSynchronizeStream"]);
+}
+
+/// Uses every function of the binding, and checks whatever it reads.
+fn use_everything(fake: &Fake, device: &Device) -> Result<()> {
+    device.memory_info()?;
+    let (queue, timed) = (device.queue()?, device.timed_queue()?);
+    let (words, pinned) = (device.upload(&[1_u32; 20])?, device.alloc_in::<u32>(Place::Pinned, 3)?);
+    let kernel = load(fake, device)?.kernel("add")?;
+    let events = [
+        queue.fill(&words.slice(..2)?, 0)?,
+        queue.write(&[5], &words.slice(1..2)?)?,
+        timed.submit(&add(&kernel, &words, 1)?)?,
+        queue.copy(&words.slice(..3)?, &words.slice(17..)?)?,
+        queue.fill(&pinned, 0)?,
+        queue.copy(&words.slice(17..)?, &pinned)?,
+    ];
+    events.iter().try_for_each(Event::wait)?;
+    assert_eq!(*pinned.map()?, [1, 6, 2]);
+    events[2].duration()?;
+
+    let histogram = Histogram::new(device)?;
+    let (counts, workspace) =
+        (device.alloc(256)?, device.alloc(histogram.workspace_bytes(20, 4)?)?);
+    queue.submit(&histogram.command(&words.cast()?, 4, &counts, &workspace)?)?;
+    assert_eq!(queue.read_to_vec(&counts)?[..7], [0, 2, 16, 0, 0, 0, 2]);
+
+    let mut channel = open(device, "c", Some(2))?;
+    channel.send(&batch(), None)?;
+    assert_eq!((channel.depth()?, channel.receive(None)?), (1, batch()));
+    channel.stop()?;
+    channel.destroy()
+}
+
+/// The failures that need not reach the caller: a release or a change of context in a destructor,
+/// which has nobody to tell, and an event, whose stream is drained instead.
+fn may_pass_unreported(function: &str) -> bool {
+    let words = ["Destroy", "Free", "UnLoad", "Repeatable", "CurrentContext", "SynchronizeStream"];
+    words.iter().any(|word| function.contains(word))
+        || ["aclrtCreateEventExWithFlag", "aclrtRecordEvent"].contains(&function)
+}
+
+/// Fails the first call, then the second, and so on to the last. Returns the functions failed.
+fn fail_each_call(api_minor: i32) -> BTreeSet<&'static str> {
+    let config = Config { api_minor, histc_workspace: 64, ..Config::default() };
+    let (mut fake, mut failed) = (Fake::with(config.clone()), BTreeSet::new());
+    for calls in 0.. {
+        fake.fail_after(calls);
+        let outcome = fake.load().and_then(|runtime| runtime.open(0)).and_then(|device| {
+            let outcome = use_everything(&fake, &device);
+            // Work may still be queued, and a loss must be known before the leaks are counted.
+            while device.check().is_ok() && fake.leaks().streams > 0 {
+                thread::yield_now();
+            }
+            device.queue().and_then(|queue| queue.finish()).and(outcome)
+        });
+        let Some(&function) = fake.stop_failing().first() else {
+            outcome.unwrap();
+            break;
+        };
+        failed.insert(function);
+        assert!(outcome.is_err() || may_pass_unreported(function), "call {calls}: {function}");
+        if outcome.is_err_and(|error| error.kind() == ErrorKind::Lost) {
+            // What the device may still use is kept, and with it the context.
+            fake = Fake::with(config.clone());
+        }
+        fake.assert_clean();
+    }
+    failed
+}
+
+#[test]
+fn each_call_can_fail_under_cann_9() {
+    let failed = fail_each_call(17);
+    assert!(failed.contains("aclrtLaunchKernelWithHostArgs") && failed.len() >= 48, "{failed:?}");
+}
+
+#[test]
+fn each_call_can_fail_under_cann_8_1() {
+    let failed = fail_each_call(13);
+    assert!(failed.contains("aclrtLaunchKernel") && failed.len() >= 50, "{failed:?}");
+}
