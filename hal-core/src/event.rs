@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use crate::backend::Fence;
 use crate::track::{Finished, Op, Patience};
-use crate::{Error, ErrorKind, Queue, Result};
+use crate::{Device, Error, ErrorKind, Queue, Result};
 
 /// The outcome of one submission. Dropping an event does not affect its command.
 ///
@@ -90,6 +90,11 @@ impl Event {
     #[inline]
     pub fn is_on(&self, queue: &Queue) -> bool {
         self.op.is_on(queue.timeline())
+    }
+
+    /// The device that runs the command. It may be `None` once the command has ended.
+    pub fn device(&self) -> Option<Device> {
+        Some(self.op.timeline.upgrade()?.device.clone())
     }
 
     /// Whether this command is sure to end no later than `other`, by their places in one queue.
