@@ -1,11 +1,35 @@
-//! An event graph for accelerators in which a failure cancels its dependents.
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
 
+mod builder;
+mod engine;
+mod failure;
+mod graph;
+mod node;
+mod primitive;
+mod record;
+mod status;
+mod user_event;
+mod wait;
+
+pub use builder::NodeBuilder;
+pub use failure::Failure;
+pub use graph::{Graph, GraphBuilder};
 #[cfg(feature = "ascend")]
 pub use hal_ascend as ascend;
 pub use hal_core as hal;
+pub use hal_core::{Error, ErrorKind, Result};
 #[cfg(feature = "cpu")]
 pub use hal_cpu as cpu;
 #[cfg(feature = "cuda")]
 pub use hal_cuda as cuda;
 #[cfg(feature = "opencl")]
 pub use hal_opencl as opencl;
+pub use node::Node;
+pub use record::Recording;
+pub use status::{Status, Timings};
+pub use user_event::UserEvent;
+pub use wait::{
+    NodeFuture, try_wait_all, try_wait_any, wait_all, wait_all_async, wait_all_timeout, wait_any,
+    wait_any_async, wait_any_timeout,
+};

@@ -1,0 +1,128 @@
+//! The part of a pass that takes commands to their devices and back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hal_core::{Error, ErrorKind, Event, Queue, Result};
+
+use super::lanes::Seat;
+use super::pass::Step;
+use super::reentry::{isolate, nest};
+use super::{Launch, Pass, Vertex, Work};
+use crate::Failure;
+
+impl Pass<'_> {
+    /// Sets a new node to end with an event that the graph did not submit.
+    pub(crate) fn wrap(&mut self, vertex: &Arc<Vertex>, event: Event) {
+        vertex.begin();
+        match event.try_wait() {
+            _ if !event.is_finished() => self.watch(vertex.clone(), event, None),
+            // It may have ended since it was asked.
+            _ => self.returned(vertex.clone(), event.try_wait(), event.duration().ok(), None),
+        }
+    }
+
+    /// Makes a new command known to its device's lanes, in case the device is lost.
+    pub(super) fn hold(&self, vertex: &Arc<Vertex>) {
+        if let Some(lanes) = vertex.peek_launch(|launch| launch.lanes.clone()) {
+            lanes.hold(vertex);
+        }
+    }
+
+    /// Submits a ready command, or leaves it in line for a queue.
+    pub(super) fn place(&mut self, vertex: Arc<Vertex>) {
+        match vertex.peek_launch(|launch| launch.queue.is_none().then(|| launch.lanes.clone())) {
+            None => {}
+            Some(None) => self.submit(vertex, None),
+            Some(Some(lanes)) => {
+                if let Some(seat) = lanes.seat(&vertex) {
+                    self.submit(vertex, Some(seat));
+                }
+            }
+        }
+    }
+
+    /// Without a seat, the command names its own queue.
+    pub(super) fn submit(&mut self, vertex: Arc<Vertex>, seat: Option<Seat>) {
+        let Some(Work::Command(mut launch)) = vertex.begin() else { return self.vacate(seat) };
+        launch.lanes.release(vertex.id);
+        let after: Vec<_> = launch.follows.drain(..).map(|(_, event)| event).collect();
+        let submitted = self.queue_for(&launch, seat.as_ref()).and_then(|queue| {
+            if self.engine.settings.is_timed {
+                let recorder = self.engine.recorder.as_ref();
+                vertex.stamp_start(recorder.map(|recorder| recorder.track_of(queue)));
+            }
+            nest(|| queue.submit_after(&launch.command, &after))
+        });
+        isolate(|| drop((launch, after)));
+        match submitted {
+            Ok(event) => self.watch(vertex, event, seat),
+            Err(error) => self.returned(vertex, Err(error), None, seat),
+        }
+    }
+
+    fn queue_for<'q>(&self, launch: &'q Launch, seat: Option<&'q Seat>) -> Result<&'q Queue> {
+        match (seat, &launch.queue) {
+            (Some(seat), _) => seat.queue(self.engine.settings.is_timed),
+            (None, queue) => Ok(queue.as_ref().expect("a command without a seat names a queue")),
+        }
+    }
+
+    fn watch(&mut self, vertex: Arc<Vertex>, event: Event, seat: Option<Seat>) {
+        for child in vertex.submitted(&event) {
+            if child.can_follow(&vertex) {
+                self.obey(child.parent_submitted(vertex.id, &event), child, None);
+            }
+        }
+        self.engine.monitor.watch(self.engine, vertex, event, seat);
+    }
+
+    /// The device has ended a command, or refused it.
+    pub(super) fn returned(
+        &mut self,
+        vertex: Arc<Vertex>,
+        outcome: Result<()>,
+        on_device: Option<Duration>,
+        seat: Option<Seat>,
+    ) {
+        let loss = outcome.as_ref().err().filter(|error| error.kind() == ErrorKind::Lost).cloned();
+        self.vacate(seat);
+        self.obey(vertex.returned(outcome, on_device), vertex.clone(), None);
+        if let Some(loss) = loss {
+            self.lose_device(&vertex, &loss);
+        }
+    }
+
+    /// Fails what is still held for the device of `witness`, whatever it is waiting for.
+    #[cold]
+    fn lose_device(&mut self, witness: &Vertex, loss: &Error) {
+        // The witness's dependents go first, so that their errors show the way to it.
+        self.drain();
+        let Some(lanes) = witness.device().and_then(|lost| self.engine.devices.forget(lost)) else {
+            return;
+        };
+        for vertex in lanes.held() {
+            self.settle(&vertex, Err(loss.clone()));
+        }
+    }
+
+    pub(super) fn land(&mut self, vertex: Arc<Vertex>, own: Result<()>, parent: Option<Failure>) {
+        let failure = match (own, parent) {
+            (Ok(()), None) => None,
+            (Err(error), None) => Some(self.engine.own_failure(&vertex, error)),
+            (own, Some(parent)) => {
+                let kind = match own.map_err(|error| error.kind()) {
+                    Err(kind @ (ErrorKind::Cancelled | ErrorKind::Lost)) => kind,
+                    _ => ErrorKind::Failed,
+                };
+                Some(parent.pass_to(vertex.label(), kind))
+            }
+        };
+        self.steps.push(Step::End(vertex, None, failure));
+    }
+
+    fn vacate(&mut self, seat: Option<Seat>) {
+        let next = seat.and_then(Seat::vacate);
+        self.steps.extend(next.map(|(vertex, seat)| Step::Submit(vertex, seat)));
+    }
+}

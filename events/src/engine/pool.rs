@@ -1,0 +1,128 @@
+//! Ready tasks, and how idle workers find them.
+//!
+//! While any list holds a task, either no worker sleeps, or one is searching, or one has been
+//! woken. Whoever fills an empty list or stops searching sees to that.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use crossbeam_utils::CachePadded;
+use hal_sync::{Backoff, Notifier, SpinLock, block_on};
+
+use super::Vertex;
+use crate::primitive::atomic::Ordering::{Relaxed, SeqCst};
+use crate::primitive::atomic::{AtomicBool, AtomicUsize, fence};
+
+/// The list for threads that have none of their own.
+pub(super) const INBOX: usize = 0;
+/// The most tasks that are moved under one lock.
+const BATCH: usize = 256;
+/// A searcher that looked more often would take tasks one by one from under the thread that adds
+/// them, and both would spend their time passing cache lines back and forth.
+const SNOOZES_PER_LOOK: usize = 16;
+
+pub(super) struct Pool {
+    lists: Box<[CachePadded<List>]>,
+    searchers: CachePadded<AtomicUsize>,
+    sleepers: Notifier,
+}
+
+#[derive(Default)]
+struct List {
+    tasks: SpinLock<VecDeque<Arc<Vertex>>>,
+    /// Written under the lock.
+    has_tasks: AtomicBool,
+}
+
+impl Pool {
+    pub(super) fn new(workers: usize) -> Self {
+        let lists = (0..=workers).map(|_| CachePadded::default()).collect();
+        Self { lists, searchers: CachePadded::default(), sleepers: Notifier::new() }
+    }
+
+    #[inline]
+    pub(super) fn inject(&self, tasks: impl IntoIterator<Item = Arc<Vertex>>) {
+        self.push(INBOX, tasks);
+    }
+
+    #[inline]
+    pub(super) fn push(&self, list: usize, tasks: impl IntoIterator<Item = Arc<Vertex>>) {
+        let mut tasks = tasks.into_iter();
+        let Some(first) = tasks.next() else { return };
+        let list = &self.lists[list];
+        let mut queued = list.tasks.lock();
+        let was_empty = queued.is_empty();
+        queued.push_back(first);
+        queued.extend(tasks);
+        if was_empty {
+            list.has_tasks.store(true, Relaxed);
+            drop(queued);
+            self.call_for_help();
+        }
+    }
+
+    #[inline]
+    pub(super) fn pop(&self, list: usize) -> Option<Arc<Vertex>> {
+        self.lists[list].take(VecDeque::pop_front)?
+    }
+
+    /// Waits for a task from any list, or until `is_done`. Moves more to `own`, through `loot`.
+    pub(super) fn search(
+        &self,
+        own: usize,
+        loot: &mut Vec<Arc<Vertex>>,
+        is_done: impl Fn() -> bool,
+    ) -> Option<Arc<Vertex>> {
+        let mut look = || (self.steal(own, loot) || is_done()).then_some(());
+        self.searchers.fetch_add(1, SeqCst);
+        let mut backoff = Backoff::new();
+        let mut found = None;
+        while found.is_none() && (0..SNOOZES_PER_LOOK).all(|_| backoff.try_snooze()) {
+            found = look();
+        }
+        self.searchers.fetch_sub(1, SeqCst);
+        found.unwrap_or_else(|| block_on(self.sleepers.wait_async(look)));
+
+        let mut loot = loot.drain(..);
+        let first = loot.next();
+        self.push(own, loot);
+        fence(SeqCst);
+        if self.lists.iter().any(|list| list.has_tasks.load(Relaxed)) {
+            self.call_for_help();
+        }
+        first
+    }
+
+    pub(super) fn wake_all(&self) {
+        self.sleepers.notify_all();
+    }
+
+    fn steal(&self, own: usize, loot: &mut Vec<Arc<Vertex>>) -> bool {
+        let (before, after) = self.lists.split_at(own + 1);
+        after.iter().chain(before).any(|list| {
+            list.take(|tasks| loot.extend(tasks.drain(..tasks.len().div_ceil(2).min(BATCH))));
+            !loot.is_empty()
+        })
+    }
+
+    fn call_for_help(&self) {
+        fence(SeqCst);
+        if self.searchers.load(Relaxed) == 0 {
+            self.sleepers.notify_one();
+        }
+    }
+}
+
+impl List {
+    #[inline]
+    fn take<T>(&self, take: impl FnOnce(&mut VecDeque<Arc<Vertex>>) -> T) -> Option<T> {
+        self.has_tasks.load(Relaxed).then(|| {
+            let mut tasks = self.tasks.lock();
+            let taken = take(&mut tasks);
+            if tasks.is_empty() {
+                self.has_tasks.store(false, Relaxed);
+            }
+            taken
+        })
+    }
+}

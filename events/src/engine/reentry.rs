@@ -1,0 +1,46 @@
+//! User code that runs in the middle of a pass: destructors, wakers and foreign calls.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use crate::primitive::thread_local;
+
+/// Such code may set or cancel a node, which starts a pass within the pass.
+const DEEPEST: usize = 16;
+
+thread_local! {
+    static DEPTH: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Runs user code whose panic must not cut a pass short, and says whether it returned.
+pub(crate) fn isolate(user_code: impl FnOnce()) -> bool {
+    // The panic hook has reported it, and dropping the payload could panic again.
+    catch_unwind(AssertUnwindSafe(|| nest(user_code))).map_err(std::mem::forget).is_ok()
+}
+
+/// Runs something that may call user code.
+pub(super) fn nest<T>(call: impl FnOnce() -> T) -> T {
+    struct Leave;
+    impl Drop for Leave {
+        fn drop(&mut self) {
+            _ = DEPTH.try_with(|depth| depth.set(depth.get() - 1));
+        }
+    }
+    _ = DEPTH.try_with(|depth| depth.set(depth.get() + 1));
+    let _leave = Leave;
+    call()
+}
+
+/// Whether this thread has left a pass half done, and so must not wait for a node.
+pub(crate) fn is_reentered() -> bool {
+    depth() > 0
+}
+
+/// Whether a further pass should go to another thread, to spare this one's stack.
+pub(super) fn is_too_deep() -> bool {
+    depth() >= DEEPEST
+}
+
+fn depth() -> usize {
+    DEPTH.try_with(Cell::get).unwrap_or(0)
+}

@@ -1,0 +1,344 @@
+//! One node's state, and every change that can happen to it.
+
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hal_core::{Device, Error, ErrorKind, Event, Result};
+use hal_sync::{Notifier, SpinLock};
+use smallvec::SmallVec;
+
+use super::{Kind, Launch, Work};
+use crate::primitive::atomic::AtomicU8;
+use crate::primitive::atomic::Ordering::{Acquire, Release};
+use crate::{Failure, Status, Timings};
+
+/// A list of children this long is cleared of cancelled ones before it grows.
+const PRUNE_FROM: usize = 64;
+
+pub(super) type Children = SmallVec<[Arc<Vertex>; 2]>;
+
+/// What a plain task does not need is boxed, to keep it within two cache lines.
+pub(crate) struct Vertex {
+    pub(crate) id: u64,
+    pub(crate) kind: Kind,
+    is_cleanup: bool,
+    /// Written under the lock.
+    status: AtomicU8,
+    detail: Option<Box<Detail>>,
+    state: SpinLock<State>,
+}
+
+/// The facts about a node that never change.
+pub(crate) struct Identity {
+    pub(crate) kind: Kind,
+    pub(crate) label: Option<Arc<str>>,
+    pub(crate) is_cleanup: bool,
+    pub(crate) device: Option<Device>,
+    /// Whether it may be submitted while parents on its device are still running.
+    pub(crate) is_eager: bool,
+}
+
+struct Detail {
+    label: Option<Arc<str>>,
+    device: Option<Device>,
+    is_eager: bool,
+}
+
+struct State {
+    work: Option<Work>,
+    /// How many parents keep it from starting.
+    blockers: usize,
+    children: Children,
+    extra: Option<Box<Extra>>,
+}
+
+#[derive(Default)]
+struct Extra {
+    failure: Option<Failure>,
+    waiters: Option<Arc<Notifier>>,
+    timings: Option<Timings>,
+    track: Option<Arc<str>>,
+    flight: Flight,
+}
+
+/// A command can end before the graph has seen its parents end. It then waits for their news,
+/// which may explain its own.
+#[derive(Default)]
+struct Flight {
+    event: Option<Event>,
+    unfinished_parents: usize,
+    inherited: Option<Failure>,
+    outcome: Option<Result<()>>,
+}
+
+/// What has to be done about a change.
+#[must_use]
+pub(super) enum Verdict {
+    Nothing,
+    Start,
+    /// A parent failed before it started.
+    Withdraw(Work),
+    /// It has left its device with this outcome, perhaps after a parent's failure.
+    Land(Box<(Result<()>, Option<Failure>)>),
+}
+
+/// How a new child finds its parent.
+pub(super) enum Found {
+    Unfinished,
+    /// On the device, where the child can follow it.
+    Submitted(Event),
+    Finished(Option<Failure>),
+}
+
+/// Who has to be told of an end.
+pub(super) struct Ended {
+    pub(super) children: Children,
+    pub(super) waiters: Option<Arc<Notifier>>,
+    pub(super) was_submitted: bool,
+}
+
+impl Identity {
+    #[inline]
+    pub(crate) fn new(kind: Kind, label: Option<Arc<str>>) -> Self {
+        Self { kind, label, is_cleanup: false, device: None, is_eager: false }
+    }
+}
+
+impl Vertex {
+    #[inline]
+    pub(super) fn new(
+        id: u64,
+        identity: Identity,
+        work: Work,
+        parents: usize,
+        is_timed: bool,
+    ) -> Self {
+        let Identity { kind, label, is_cleanup, device, is_eager } = identity;
+        let is_plain = label.is_none() && device.is_none();
+        let detail = (!is_plain).then(|| Box::new(Detail { label, device, is_eager }));
+        let extra = (is_timed || kind == Kind::Command).then(|| {
+            let flight = Flight { unfinished_parents: parents, ..Flight::default() };
+            let timings = is_timed.then(Timings::starting_now);
+            Box::new(Extra { timings, flight, ..Extra::default() })
+        });
+        let is_ready = parents == 0 && kind != Kind::UserEvent;
+        let status = AtomicU8::new(if is_ready { Status::Ready } else { Status::Waiting } as u8);
+        let state = State { work: Some(work), blockers: parents, children: Children::new(), extra };
+        Self { id, kind, is_cleanup, status, detail, state: SpinLock::new(state) }
+    }
+
+    #[inline]
+    pub(crate) fn status(&self) -> Status {
+        Status::ALL[usize::from(self.status.load(Acquire))]
+    }
+
+    pub(crate) fn label(&self) -> Option<&Arc<str>> {
+        self.detail.as_ref()?.label.as_ref()
+    }
+
+    /// Its label, or else its kind and number.
+    pub(crate) fn name(&self) -> Arc<str> {
+        self.label().cloned().unwrap_or_else(|| format!("{} #{}", self.kind, self.id).into())
+    }
+
+    pub(crate) fn device(&self) -> Option<&Device> {
+        self.detail.as_ref()?.device.as_ref()
+    }
+
+    pub(crate) fn failure(&self) -> Option<Failure> {
+        self.state.lock().extra.as_ref()?.failure.clone()
+    }
+
+    pub(crate) fn timings(&self) -> Option<Timings> {
+        self.state.lock().extra.as_ref()?.timings
+    }
+
+    /// The worker or queue that ran it, in a timed graph.
+    pub(crate) fn track(&self) -> Option<Arc<str>> {
+        self.state.lock().extra.as_ref()?.track.clone()
+    }
+
+    /// `None` until it has ended.
+    pub(crate) fn outcome(&self) -> Option<Result<()>> {
+        match self.status() {
+            Status::Succeeded => Some(Ok(())),
+            Status::Failed | Status::Cancelled => self.failure().map(|failure| Err(failure.into())),
+            _ => None,
+        }
+    }
+
+    /// What is notified when it ends, unless it already has.
+    pub(crate) fn waiters(&self) -> Option<Arc<Notifier>> {
+        let mut state = self.state.lock();
+        (!self.status().is_finished())
+            .then(|| state.extra().waiters.get_or_insert_default().clone())
+    }
+
+    /// A failure that begins here.
+    pub(super) fn fail(&self, kind: ErrorKind, cause: Error) -> Failure {
+        Failure::root(self.name(), kind, cause)
+    }
+
+    /// Whether the edge from `parent` stays on the device.
+    pub(super) fn can_follow(&self, parent: &Self) -> bool {
+        self.detail
+            .as_ref()
+            .is_some_and(|own| own.is_eager && own.device.as_ref() == parent.device())
+    }
+
+    /// Looks at a command that is still held. `look` runs under the lock.
+    pub(super) fn peek_launch<T>(&self, look: impl FnOnce(&Launch) -> T) -> Option<T> {
+        match &self.state.lock().work {
+            Some(Work::Command(launch)) => Some(look(launch)),
+            _ => None,
+        }
+    }
+
+    /// Promises `child` the news of this node's end, unless that has come already.
+    #[inline]
+    pub(super) fn adopt(&self, child: &Arc<Self>) -> Found {
+        let _pruned;
+        let mut state = self.state.lock();
+        if self.status().is_finished() {
+            return Found::Finished(state.extra.as_ref().and_then(|extra| extra.failure.clone()));
+        }
+        if state.children.len() >= PRUNE_FROM && state.children.len() == state.children.capacity() {
+            _pruned = state.prune();
+        }
+        state.children.push(child.clone());
+        match state.extra.as_ref().and_then(|extra| extra.flight.event.as_ref()) {
+            Some(event) if child.can_follow(self) => Found::Submitted(event.clone()),
+            _ => Found::Unfinished,
+        }
+    }
+
+    /// A parent that it [can follow](Self::can_follow) has been submitted.
+    pub(super) fn parent_submitted(&self, parent: u64, event: &Event) -> Verdict {
+        let mut state = self.state.lock();
+        let Some(Work::Command(launch)) = &mut state.work else { return Verdict::Nothing };
+        launch.follows.push((parent, event.clone()));
+        self.unblock(&mut state)
+    }
+
+    /// A parent has ended. If it `was_followed`, its submission counts in place of this.
+    #[inline]
+    pub(super) fn parent_ended(&self, failure: Option<&Failure>, was_followed: bool) -> Verdict {
+        let failure = failure.filter(|_| !self.is_cleanup);
+        let mut state = self.state.lock();
+        if self.kind == Kind::Command {
+            let has_left = state.work.is_none();
+            let flight = &mut state.extra().flight;
+            flight.unfinished_parents -= 1;
+            if has_left {
+                flight.inherited = flight.inherited.take().or_else(|| failure.cloned());
+                return flight.land();
+            }
+        }
+        if failure.is_some() {
+            state.work.take().map_or(Verdict::Nothing, Verdict::Withdraw)
+        } else if was_followed || state.work.is_none() {
+            Verdict::Nothing
+        } else {
+            self.unblock(&mut state)
+        }
+    }
+
+    /// Takes the work in order to end the node without it, unless someone else has taken it.
+    pub(super) fn withdraw(&self) -> Option<Work> {
+        self.state.lock().work.take()
+    }
+
+    /// Takes the work in order to do it, unless someone else has taken it.
+    #[inline]
+    pub(super) fn begin(&self) -> Option<Work> {
+        let mut state = self.state.lock();
+        let work = state.work.take()?;
+        self.status.store(Status::Running as u8, Release);
+        Some(work)
+    }
+
+    /// Notes that it starts now, and where.
+    pub(super) fn stamp_start(&self, track: Option<Arc<str>>) {
+        let now = Instant::now();
+        let mut state = self.state.lock();
+        let extra = state.extra();
+        extra.track = track;
+        extra.timings.iter_mut().for_each(|timings| timings.started = Some(now));
+    }
+
+    /// It is on its device. Returns the children so far: later ones find the event themselves.
+    pub(super) fn submitted(&self, event: &Event) -> Children {
+        let mut state = self.state.lock();
+        state.extra().flight.event = Some(event.clone());
+        state.children.clone()
+    }
+
+    /// Its device has ended it, or has refused it.
+    pub(super) fn returned(&self, outcome: Result<()>, on_device: Option<Duration>) -> Verdict {
+        let mut state = self.state.lock();
+        let extra = state.extra();
+        extra.timings.iter_mut().for_each(|timings| timings.on_device = on_device);
+        extra.flight.outcome = Some(outcome);
+        extra.flight.land()
+    }
+
+    /// Makes its end known. Only for whoever took the work, or was told to land it.
+    #[inline]
+    pub(super) fn end(&self, failure: Option<&Failure>) -> Ended {
+        let status = match failure.map(Failure::kind) {
+            None => Status::Succeeded,
+            Some(ErrorKind::Cancelled) => Status::Cancelled,
+            Some(_) => Status::Failed,
+        };
+        let (mut waiters, mut event) = (None, None);
+        let mut state = self.state.lock();
+        if failure.is_some() || state.extra.is_some() {
+            let extra = state.extra();
+            extra.failure = failure.cloned();
+            extra.timings.iter_mut().for_each(|timings| timings.ended = Some(Instant::now()));
+            (waiters, event) = (extra.waiters.take(), extra.flight.event.take());
+        }
+        self.status.store(status as u8, Release);
+        let children = mem::take(&mut state.children);
+        drop(state);
+        Ended { children, waiters, was_submitted: event.is_some() }
+    }
+
+    #[inline]
+    fn unblock(&self, state: &mut State) -> Verdict {
+        state.blockers -= 1;
+        if state.blockers > 0 {
+            return Verdict::Nothing;
+        }
+        self.status.store(Status::Ready as u8, Release);
+        Verdict::Start
+    }
+}
+
+impl State {
+    fn extra(&mut self) -> &mut Extra {
+        self.extra.get_or_insert_default()
+    }
+
+    /// Takes out the children that have ended, which a long-lived parent would otherwise collect.
+    #[cold]
+    fn prune(&mut self) -> Vec<Arc<Vertex>> {
+        let mut children = mem::take(&mut self.children).into_vec();
+        let ended = children.extract_if(.., |child| child.status().is_finished()).collect();
+        // Room for as many again keeps the cost per child constant.
+        children.reserve(children.len());
+        self.children = children.into();
+        ended
+    }
+}
+
+impl Flight {
+    fn land(&mut self) -> Verdict {
+        let is_explained = self.unfinished_parents == 0 || self.inherited.is_some();
+        match self.outcome.take_if(|_| is_explained) {
+            Some(outcome) => Verdict::Land(Box::new((outcome, self.inherited.take()))),
+            None => Verdict::Nothing,
+        }
+    }
+}

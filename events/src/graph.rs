@@ -1,0 +1,211 @@
+//! The graph and its settings.
+
+use std::fmt;
+use std::num::NonZero;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hal_core::{Error, ErrorKind, Event, Result};
+
+use crate::engine::{Engine, Identity, Kind, Owner, Pass, Work};
+use crate::wait::{block, would_block};
+use crate::{Node, NodeBuilder, Recording, UserEvent};
+
+const MOST_WORKERS: usize = 4096;
+const MOST_QUEUES: usize = 1024;
+
+/// A graph of work that runs as it is built.
+///
+/// A node can depend only on nodes that exist, so there are no cycles. A node that has ended is
+/// freed with its last handle, so a graph can run for ever.
+///
+/// Clones are the same graph. Dropping it does not block or cancel: what was added still runs, and
+/// the graph's threads and queues go when that has ended and no [`Node`] is left.
+#[derive(Clone)]
+pub struct Graph(pub(crate) Arc<Owner>);
+
+impl Graph {
+    /// Starts a graph with the default settings of [`GraphBuilder`].
+    ///
+    /// # Errors
+    /// `Failed` if a thread cannot be started.
+    pub fn new() -> Result<Self> {
+        Self::builder().build()
+    }
+
+    /// The default settings, to change and then [build](GraphBuilder::build).
+    pub fn builder() -> GraphBuilder {
+        GraphBuilder::default()
+    }
+
+    /// Starts to describe a command, a host task or a join.
+    #[inline]
+    pub fn node(&self) -> NodeBuilder<'_> {
+        NodeBuilder::new(self)
+    }
+
+    /// Adds a node that is completed or failed by hand.
+    pub fn user_event(&self, label: impl Into<Arc<str>>) -> UserEvent {
+        let identity = Identity::new(Kind::UserEvent, Some(label.into()));
+        UserEvent::new(Pass::run(self.engine(), |pass| self.add_source(pass, identity)))
+    }
+
+    /// Adds a node that ends as `event` does, for work that was submitted outside the graph.
+    ///
+    /// It cannot be cancelled. Commands on the event's device follow it as they would a command.
+    pub fn wrap(&self, label: impl Into<Arc<str>>, event: Event) -> Node {
+        let identity = Identity::new(Kind::Wrapped, Some(label.into()));
+        Pass::run(self.engine(), |pass| {
+            let node = self.add_source(pass, Identity { device: event.device(), ..identity });
+            match self.engine().start_monitor() {
+                Ok(()) => pass.wrap(&node.vertex, event),
+                Err(error) => _ = pass.settle(&node.vertex, Err(error)),
+            }
+            node
+        })
+    }
+
+    /// Blocks until no node or callback is unfinished, including those added meanwhile.
+    ///
+    /// # Errors
+    /// The first failure since the graph was last waited for; cancelling a node is not one.
+    /// `InvalidInput` in one of the graph's own tasks, which would be waiting for itself.
+    pub fn wait(&self) -> Result<()> {
+        self.wait_until(None)
+    }
+
+    /// Like [`wait`](Self::wait), but does not block.
+    ///
+    /// # Errors
+    /// The first failure as for `wait`, or `WouldBlock`.
+    pub fn try_wait(&self) -> Result<()> {
+        self.engine().take_outcome().unwrap_or_else(would_block)
+    }
+
+    /// Like [`wait`](Self::wait), for at most `timeout`.
+    ///
+    /// # Errors
+    /// As for `wait`, or `TimedOut`.
+    pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
+        self.wait_until(Instant::now().checked_add(timeout))
+    }
+
+    /// Like [`wait`](Self::wait), on any runtime. Dropping the future loses no failure.
+    ///
+    /// # Errors
+    /// As for `wait`.
+    pub async fn wait_async(&self) -> Result<()> {
+        let engine = self.engine();
+        engine.check_process()?;
+        if engine.employs_this_thread() {
+            let message = "a task or callback cannot wait for the whole of its own graph";
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
+        engine.emptied.wait_async(|| engine.take_outcome()).await
+    }
+
+    /// The recorded nodes as they are now, finished or not.
+    ///
+    /// # Errors
+    /// `InvalidInput` unless the graph was built to [record](GraphBuilder::record).
+    pub fn recording(&self) -> Result<Recording> {
+        self.engine().recorder.as_ref().map(|recorder| recorder.snapshot()).ok_or_else(|| {
+            let message = "the graph does not record: build it with `GraphBuilder::record`";
+            Error::new(ErrorKind::InvalidInput, message)
+        })
+    }
+
+    #[inline]
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        &self.0.0
+    }
+
+    fn wait_until(&self, deadline: Option<Instant>) -> Result<()> {
+        block(self.wait_async(), deadline)
+    }
+
+    fn add_source(&self, pass: &Pass<'_>, identity: Identity) -> Node {
+        let vertex = pass.create(identity, Work::Nothing, 0);
+        if let Some(recorder) = &self.engine().recorder {
+            recorder.add(&vertex, &[]);
+        }
+        Node { vertex, graph: self.clone() }
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Graph").field(&self.engine().settings).finish()
+    }
+}
+
+/// The settings of a [`Graph`].
+#[derive(Clone, Debug)]
+#[must_use = "a graph is made by `build`"]
+pub struct GraphBuilder {
+    pub(crate) workers: usize,
+    pub(crate) queues: usize,
+    pub(crate) is_pipelined: bool,
+    pub(crate) is_timed: bool,
+    pub(crate) record: usize,
+}
+
+impl GraphBuilder {
+    /// How many threads run host tasks and callbacks, from 1 to 4,096. The default is one per core.
+    pub fn workers(self, workers: usize) -> Self {
+        Self { workers, ..self }
+    }
+
+    /// The most queues that the graph makes on each device, from 1 to 1,024, and so how many
+    /// independent commands can overlap there. The default is 8.
+    pub fn queues_per_device(self, queues: usize) -> Self {
+        Self { queues, ..self }
+    }
+
+    /// Submits a command as soon as its parents on the same device have been submitted, even where
+    /// the device does not [stop after a failure](hal_core::Properties::stops_after_failure).
+    ///
+    /// This saves a round trip to the host per edge on OpenCL and Ascend, and weakens the promise:
+    /// such a command is still reported as failed when its parent fails, but may have run.
+    pub fn pipelined(self, is_pipelined: bool) -> Self {
+        Self { is_pipelined, ..self }
+    }
+
+    /// Gives every node [timings](Node::timings). Off by default, since reading the clocks costs
+    /// about as much as a node does.
+    pub fn timed(self, is_timed: bool) -> Self {
+        Self { is_timed, ..self }
+    }
+
+    /// Keeps the latest `nodes` nodes for [`Graph::recording`], at a few hundred bytes each, and
+    /// times them. The default, 0, records nothing.
+    pub fn record(self, nodes: usize) -> Self {
+        Self { record: nodes, ..self }
+    }
+
+    /// Starts the graph's workers.
+    ///
+    /// # Errors
+    /// `InvalidInput` for a count that is out of range; `Failed` if a thread cannot be started.
+    pub fn build(self) -> Result<Graph> {
+        check_count("workers", self.workers, MOST_WORKERS)?;
+        check_count("queues per device", self.queues, MOST_QUEUES)?;
+        let is_timed = self.is_timed || self.record > 0;
+        Ok(Graph(Arc::new(Owner::start(Self { is_timed, ..self })?)))
+    }
+}
+
+impl Default for GraphBuilder {
+    fn default() -> Self {
+        let workers =
+            std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST_WORKERS);
+        Self { workers, queues: 8, is_pipelined: false, is_timed: false, record: 0 }
+    }
+}
+
+fn check_count(what: &str, count: usize, most: usize) -> Result<()> {
+    if (1..=most).contains(&count) {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::InvalidInput, format!("a graph has 1 to {most} {what}, not {count}")))
+}

@@ -1,0 +1,118 @@
+//! The handle to a node.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hal_core::Result;
+
+use crate::engine::{Pass, Vertex};
+use crate::wait::{block, would_block};
+use crate::{Failure, Graph, NodeFuture, Status, Timings};
+
+/// One piece of work in a [`Graph`].
+///
+/// Clones are the same node, and equal. Dropping a handle does not affect the work, and keeping one
+/// keeps none of its buffers.
+#[derive(Clone)]
+pub struct Node {
+    pub(crate) vertex: Arc<Vertex>,
+    pub(crate) graph: Graph,
+}
+
+impl Node {
+    /// How far it has come.
+    #[inline]
+    pub fn status(&self) -> Status {
+        self.vertex.status()
+    }
+
+    /// The label that it was given.
+    pub fn label(&self) -> Option<&str> {
+        self.vertex.label().map(|label| &**label)
+    }
+
+    /// Its timings so far, if the graph is [timed](crate::GraphBuilder::timed).
+    pub fn timings(&self) -> Option<Timings> {
+        self.vertex.timings()
+    }
+
+    /// The root cause and the way from there, once it has failed or been cancelled.
+    pub fn failure(&self) -> Option<Failure> {
+        self.vertex.failure()
+    }
+
+    /// Blocks until the node has ended. In a task, another thread stands in for the worker meanwhile.
+    ///
+    /// # Errors
+    /// The node's [`Failure`], with one of these kinds:
+    /// - `Cancelled`: it did not run, and its buffers are as they were.
+    /// - `Lost`: its device is gone.
+    /// - Any other: it failed itself, or was [pipelined](crate::GraphBuilder::pipelined) behind a
+    ///   failure.
+    ///
+    /// The wait itself fails with `Unavailable` after a `fork`, and with `InvalidInput` in a
+    /// destructor or foreign call that a graph runs.
+    pub fn wait(&self) -> Result<()> {
+        block(self.wait_async(), None)
+    }
+
+    /// Like [`wait`](Self::wait), but does not block.
+    ///
+    /// # Errors
+    /// The node's, or `WouldBlock`.
+    pub fn try_wait(&self) -> Result<()> {
+        self.vertex.outcome().unwrap_or_else(would_block)
+    }
+
+    /// Like [`wait`](Self::wait), for at most `timeout`.
+    ///
+    /// # Errors
+    /// As for `wait`, or `TimedOut`.
+    pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
+        block(self.wait_async(), Instant::now().checked_add(timeout))
+    }
+
+    /// A future of the outcome, for any runtime. A node can also be awaited directly.
+    pub fn wait_async(&self) -> NodeFuture {
+        self.clone().into_future()
+    }
+
+    /// Has a worker call `callback` with the outcome, exactly once, even if the node has ended
+    /// already. Callbacks run in no particular order, and one that panics harms nothing else.
+    pub fn on_finish(&self, callback: impl FnOnce(Result<()>) + Send + 'static) {
+        let vertex = self.vertex.clone();
+        self.graph.node().after(self).cleanup().callback(move || {
+            callback(vertex.outcome().expect("a clean-up node runs after its parent"));
+            Ok(())
+        });
+    }
+
+    /// Cancels the node and its dependents, and drops what they hold.
+    ///
+    /// Returns `false`, and changes nothing, if it has started, been submitted or ended.
+    pub fn cancel(&self) -> bool {
+        Pass::run(self.graph.engine(), |pass| pass.cancel(&self.vertex))
+    }
+}
+
+impl PartialEq for Node {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.vertex, &other.vertex)
+    }
+}
+
+impl Eq for Node {}
+
+impl Hash for Node {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.vertex.id.hash(state);
+    }
+}
+
+impl fmt::Debug for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Node({:?}, {})", self.vertex.name(), self.status())
+    }
+}

@@ -1,0 +1,151 @@
+//! Recording a graph, to look at it afterwards.
+
+mod graphviz;
+mod layout;
+mod trace;
+
+use std::collections::VecDeque;
+use std::io::{self, BufWriter, Write};
+use std::sync::Arc;
+use std::time::Instant;
+
+use hal_core::Queue;
+use hal_sync::SpinLock;
+
+use crate::engine::{Kind, Vertex};
+use crate::{Failure, Status, Timings};
+
+pub(crate) struct Recorder {
+    began: Instant,
+    capacity: usize,
+    log: SpinLock<Log>,
+    tracks: SpinLock<Vec<(Queue, Arc<str>)>>,
+}
+
+#[derive(Clone, Default)]
+struct Log {
+    /// Each node, with the numbers of its parents.
+    nodes: VecDeque<(Arc<Vertex>, Arc<[u64]>)>,
+    forgotten: u64,
+}
+
+impl Recorder {
+    pub(crate) fn new(capacity: usize) -> Option<Self> {
+        let (log, tracks) = Default::default();
+        (capacity > 0).then(|| Self { began: Instant::now(), capacity, log, tracks })
+    }
+
+    pub(crate) fn add(&self, vertex: &Arc<Vertex>, parents: &[&Vertex]) {
+        if vertex.kind == Kind::Callback {
+            return;
+        }
+        let entry = (vertex.clone(), parents.iter().map(|parent| parent.id).collect());
+        let _oldest;
+        let mut log = self.log.lock();
+        if log.nodes.len() == self.capacity {
+            _oldest = log.nodes.pop_front();
+            log.forgotten += 1;
+        }
+        log.nodes.push_back(entry);
+    }
+
+    /// Names a queue after its device, and numbers it in the order of first use.
+    pub(crate) fn track_of(&self, queue: &Queue) -> Arc<str> {
+        let mut tracks = self.tracks.lock();
+        if let Some((_, name)) = tracks.iter().find(|(known, _)| known == queue) {
+            return name.clone();
+        }
+        let prefix = format!("{} queue ", queue.device());
+        let number = tracks.iter().filter(|(_, name)| name.starts_with(&prefix)).count();
+        tracks.push_mut((queue.clone(), format!("{prefix}{number}").into())).1.clone()
+    }
+
+    pub(crate) fn snapshot(&self) -> Recording {
+        let Log { nodes, forgotten } = self.log.lock().clone();
+        let mut nodes: Vec<_> = nodes
+            .into_iter()
+            .filter_map(|(vertex, parents)| Record::of(&vertex, parents))
+            .collect();
+        nodes.sort_unstable_by_key(|node| node.id);
+        Recording { began: self.began, taken: Instant::now(), nodes, forgotten }
+    }
+}
+
+/// A graph's recorded nodes at one moment, from [`Graph::recording`](crate::Graph::recording).
+#[derive(Clone, Debug)]
+pub struct Recording {
+    began: Instant,
+    taken: Instant,
+    /// By number, and so after their parents.
+    nodes: Vec<Record>,
+    forgotten: u64,
+}
+
+#[derive(Clone, Debug)]
+struct Record {
+    id: u64,
+    name: Arc<str>,
+    kind: Kind,
+    parents: Arc<[u64]>,
+    status: Status,
+    failure: Option<Failure>,
+    timings: Timings,
+    track: Option<Arc<str>>,
+}
+
+impl Record {
+    fn of(vertex: &Vertex, parents: Arc<[u64]>) -> Option<Self> {
+        // The status comes first, so that the rest is no older.
+        let status = vertex.status();
+        Some(Self {
+            id: vertex.id,
+            name: vertex.name(),
+            kind: vertex.kind,
+            parents,
+            status,
+            failure: vertex.failure().filter(|_| status.is_finished()),
+            timings: vertex.timings()?,
+            track: vertex.track(),
+        })
+    }
+}
+
+impl Recording {
+    /// How many older nodes were dropped to stay within the [limit](crate::GraphBuilder::record).
+    pub fn forgotten(&self) -> u64 {
+        self.forgotten
+    }
+
+    /// Writes a trace in the Trace Event JSON format, which Perfetto opens. It has a track for each
+    /// queue and worker, an arrow for each edge, and a mark on each failure.
+    ///
+    /// # Errors
+    /// The writer's. There is no need to buffer it.
+    pub fn write_trace(&self, to: impl Write) -> io::Result<()> {
+        buffered(to, |to| trace::write(self, to))
+    }
+
+    /// Writes the graph in Graphviz's DOT language, coloured by status.
+    ///
+    /// # Errors
+    /// The writer's. There is no need to buffer it.
+    pub fn write_graphviz(&self, to: impl Write) -> io::Result<()> {
+        buffered(to, |to| graphviz::write(self, to))
+    }
+
+    /// The indices of those of a node's parents that have not been forgotten.
+    fn parents_of<'a>(&'a self, node: &'a Record) -> impl Iterator<Item = usize> + 'a {
+        node.parents
+            .iter()
+            .filter_map(|id| self.nodes.binary_search_by_key(id, |node| node.id).ok())
+    }
+}
+
+fn buffered(
+    to: impl Write,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut to = BufWriter::new(to);
+    write(&mut to)?;
+    to.flush()
+}
