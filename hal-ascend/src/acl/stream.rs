@@ -86,7 +86,10 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        if self.is_owned {
+        if self.context.check().is_err() {
+            // Its work may never end, and destroying it would wait for that.
+            std::mem::forget(Arc::clone(&self.context));
+        } else if self.is_owned {
             // SAFETY: no call is using the stream, and it is synchronised first, as it must be.
             self.context.release(|api| unsafe {
                 let synchronised = call!(api, aclrtSynchronizeStream(self.raw()));

@@ -19,7 +19,6 @@ use crate::module::{self, Kernel};
 use crate::{lock, unsupported};
 
 pub(crate) struct Queue {
-    /// Dropped first, which drains it, and then the memory that it may have been using.
     pub(crate) stream: Stream,
     scratch: Mutex<Scratch>,
     copies_rows_on_device: bool,

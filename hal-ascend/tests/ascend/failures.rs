@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use fake_ascend::{Config, Fake, Fault};
 use hal_ascend::Histogram;
@@ -100,6 +101,22 @@ fn a_queue_without_events_is_drained_instead() {
     expect_error(queue.finish(), ErrorKind::Lost, &["aclrtSynchronizeStream"]);
 }
 
+#[test]
+fn a_lost_device_is_dropped_without_waiting_and_keeps_what_it_may_still_use() {
+    let fake = Fake::old();
+    let device = fake.open(0);
+    let (queue, words) = (device.queue().unwrap(), device.alloc::<u32>(1).unwrap());
+    let kernel = load(&fake, &device).unwrap().kernel("add").unwrap();
+    fake.pause();
+    let event = queue.submit(&add(&kernel, &words, 1).unwrap()).unwrap();
+    fake.fail_next("aclrtSynchronizeEventWithTimeout", INTERNAL_ERROR);
+    expect_error(event.wait(), ErrorKind::Lost, &["aclrtSynchronizeEventWithTimeout"]);
+
+    drop((device, queue, words, kernel, event));
+    let kept = fake.leaks();
+    assert_eq!((kept.device_allocations, kept.binaries, kept.streams), (2, 1, 1));
+}
+
 /// Uses every function of the binding, and checks whatever it reads.
 fn use_everything(fake: &Fake, device: &Device) -> Result<()> {
     device.memory_info()?;
@@ -148,7 +165,8 @@ fn fail_each_call(api_minor: i32) -> BTreeSet<&'static str> {
         let outcome = fake.load().and_then(|runtime| runtime.open(0)).and_then(|device| {
             let outcome = use_everything(&fake, &device);
             // Work may still be queued, and a loss must be known before the leaks are counted.
-            while device.check().is_ok() && fake.leaks().streams > 0 {
+            let limit = Instant::now() + Duration::from_secs(10);
+            while device.check().is_ok() && fake.leaks().streams > 0 && Instant::now() < limit {
                 thread::yield_now();
             }
             device.queue().and_then(|queue| queue.finish()).and(outcome)
