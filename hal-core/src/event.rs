@@ -38,8 +38,8 @@ impl Event {
         Self { op, is_counted: false }
     }
 
-    /// For work that the host has just done itself.
-    pub(crate) fn succeeded() -> Self {
+    /// An event that has already succeeded, for work that the host has done itself.
+    pub fn succeeded() -> Self {
         Self::passive(Arc::new(Op { outcome: Ok(None).into(), ..Op::default() }))
     }
 
@@ -126,7 +126,11 @@ impl Event {
 
     fn outcome(&self) -> Result<Option<Duration>> {
         let outcome = self.op.outcome.get().ok_or(ErrorKind::WouldBlock)?;
-        outcome.clone().inspect_err(|_| self.op.is_reported.store(true, Ordering::Relaxed))
+        // A lessor that looks at a pending use must not keep its failure from the queue's next mark.
+        if outcome.is_err() && self.is_counted {
+            self.op.is_reported.store(true, Ordering::Relaxed);
+        }
+        outcome.clone()
     }
 }
 
