@@ -1,11 +1,47 @@
-//! Host-to-device tensor channels with a shutdown that always ends.
+#![cfg_attr(feature = "cpu", doc = include_str!("../README.md"))]
+#![cfg_attr(not(feature = "cpu"), doc = "Tensor channels with a shutdown that always ends.")]
 
+mod batch;
+mod builder;
+mod channel;
+mod crew;
+mod flow;
+mod layout;
+mod native;
+mod receiver;
+mod recycler;
+mod registry;
+mod report;
+mod sender;
+mod shutdown;
+mod slot;
+mod stats;
+mod tensor;
+mod transport;
+mod wait;
+
+pub use batch::{Batch, Item};
+pub use builder::Builder;
+pub use channel::Channel;
 #[cfg(feature = "ascend")]
 pub use hal_ascend as ascend;
 pub use hal_core as hal;
+pub use hal_core::{ElementType, Error, ErrorKind, Result};
 #[cfg(feature = "cpu")]
 pub use hal_cpu as cpu;
 #[cfg(feature = "cuda")]
 pub use hal_cuda as cuda;
 #[cfg(feature = "opencl")]
 pub use hal_opencl as opencl;
+pub use layout::{Element, Layout};
+pub use receiver::{Iter, Receiver};
+pub use registry::Registry;
+pub use report::{Failure, Report, Step};
+pub use sender::{SendError, Sender};
+pub use slot::Slot;
+pub use stats::Stats;
+pub use tensor::Tensor;
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidInput, message)
+}

@@ -1,0 +1,64 @@
+//! What a receiver gets.
+
+use std::ops::Deref;
+
+use hal_core::Event;
+
+use crate::Tensor;
+
+/// One thing that travelled through a channel.
+#[derive(Clone, Debug)]
+pub enum Item {
+    /// The tensors of one send.
+    Batch(Batch),
+    /// The [end of an epoch](crate::Sender::end_sequence).
+    EndOfSequence,
+}
+
+impl Item {
+    /// The batch, unless this is a marker.
+    pub fn into_batch(self) -> Option<Batch> {
+        match self {
+            Self::Batch(batch) => Some(batch),
+            Self::EndOfSequence => None,
+        }
+    }
+}
+
+/// The tensors of one send, as a slice.
+///
+/// Each lies in a buffer of its own, which can be a kernel's argument on any queue at once.
+/// Dropping never blocks. The memory is reused once all the buffers have gone and the commands that
+/// use them have ended.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    pub(crate) tensors: Vec<Tensor<'static>>,
+    pub(crate) event: Event,
+}
+
+impl Batch {
+    /// The end of the copy that fills the buffers. Their uses follow it without being told to.
+    pub fn event(&self) -> &Event {
+        &self.event
+    }
+
+    /// The tensors, each the only handle to its buffer unless it has been cloned.
+    pub fn into_tensors(self) -> Vec<Tensor<'static>> {
+        self.tensors
+    }
+}
+
+impl Deref for Batch {
+    type Target = [Tensor<'static>];
+
+    fn deref(&self) -> &Self::Target {
+        &self.tensors
+    }
+}
+
+/// Lets a batch be sent on.
+impl AsRef<[Tensor<'static>]> for Batch {
+    fn as_ref(&self) -> &[Tensor<'static>] {
+        self
+    }
+}

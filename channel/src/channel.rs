@@ -1,0 +1,190 @@
+//! The handle that controls a channel without being one of its ends.
+
+use std::fmt;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use crate::crew::Crew;
+use crate::flow::Flow;
+use crate::native::Driver;
+use crate::transport::Transport;
+use crate::wait::{lock, now, within};
+use crate::{Error, ErrorKind, Item, Report, Result, Stats, shutdown};
+
+/// What a channel queues: errors travel among the items.
+pub(crate) type Entry = Result<Item>;
+
+/// A channel as a whole, from [`Sender::channel`](crate::Sender::channel) or
+/// [`Receiver::channel`](crate::Receiver::channel).
+///
+/// Clones are the same channel, and equal. It counts as neither sender nor receiver, and dropping
+/// it never blocks. A channel that is never shut down frees what it has with its last handle.
+#[derive(Clone)]
+pub struct Channel(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    flow: Flow<Entry>,
+    pub(crate) senders: AtomicUsize,
+    pub(crate) receivers: AtomicUsize,
+    pub(crate) crew: Crew,
+    /// Until it is destroyed.
+    transport: Mutex<Option<Arc<Transport>>>,
+    driver: Option<Driver>,
+}
+
+impl Channel {
+    pub(crate) fn new(flow: Flow<Entry>, transport: Transport, driver: Option<Driver>) -> Self {
+        let (senders, receivers, crew) = Default::default();
+        let transport = Mutex::new(Some(Arc::new(transport)));
+        Self(Arc::new(Shared { flow, senders, receivers, crew, transport, driver }))
+    }
+
+    /// The name that it was built with.
+    pub fn name(&self) -> &str {
+        self.flow().name()
+    }
+
+    /// Its counters.
+    pub fn stats(&self) -> Stats {
+        self.flow().stats()
+    }
+
+    /// How many items a native channel's driver says it holds.
+    ///
+    /// # Errors
+    /// `Unsupported` unless this is a native channel with a capacity; `Closed` once it has been
+    /// destroyed; or the driver's.
+    pub fn native_depth(&self) -> Result<usize> {
+        let Some(driver) = &self.0.driver else {
+            let message = format!("channel {:?} is not a native one", self.name());
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        };
+        driver.depth().unwrap_or_else(|| Err(self.flow().ended("has been destroyed")))
+    }
+
+    /// Refuses further sends, also those that are waiting, and lets the receivers drain the rest.
+    /// Never blocks.
+    pub fn close(&self) {
+        self.flow().close();
+    }
+
+    /// Discards what is queued, and wakes every blocked sender and receiver with `Closed`. Batches
+    /// that have been received stay valid. Does not wait for anyone.
+    ///
+    /// # Errors
+    /// A native channel's driver's. Senders and receivers are stopped all the same.
+    pub fn stop(&self) -> Result<()> {
+        self.stop_because(self.flow().ended("was stopped"))
+    }
+
+    /// Whether it is closed or stopped, so that nothing more can be sent.
+    pub fn is_closed(&self) -> bool {
+        self.flow().check_open().is_err()
+    }
+
+    /// Whether it is stopped. A worker that computes for long between calls can ask this.
+    pub fn is_stopped(&self) -> bool {
+        self.flow().stop_cause().is_some()
+    }
+
+    /// Blocks until the channel is empty. After a [`close`](Self::close), that is when a shutdown
+    /// loses nothing. A plain native channel is empty once the driver has taken everything.
+    ///
+    /// # Errors
+    /// `Closed`, or a native driver's error, if the channel was stopped with items in it.
+    pub fn flush(&self) -> Result<()> {
+        hal_sync::block_on(self.flush_async())
+    }
+
+    /// [`flush`](Self::flush), without waiting.
+    ///
+    /// # Errors
+    /// Also `WouldBlock`.
+    pub fn try_flush(&self) -> Result<()> {
+        now(self.flush_async())
+    }
+
+    /// [`flush`](Self::flush), waiting for at most `timeout`.
+    ///
+    /// # Errors
+    /// Also `TimedOut`.
+    pub fn flush_timeout(&self, timeout: Duration) -> Result<()> {
+        within(timeout, self.flush_async())
+    }
+
+    /// [`flush`](Self::flush), as a future.
+    ///
+    /// # Errors
+    /// As for `flush`.
+    pub async fn flush_async(&self) -> Result<()> {
+        self.flow().flush().await
+    }
+
+    /// Runs `work` on a new thread, as a worker: a shutdown joins it before destroying the channel,
+    /// and reports its error or panic. `Closed` is no failure, so a worker can leave through `?`
+    /// when a channel ends.
+    ///
+    /// # Errors
+    /// `Closed` if the channel is stopped, and `Failed` if no thread can be started.
+    pub fn spawn(
+        &self,
+        name: &str,
+        work: impl FnOnce() -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        self.0.crew.spawn(name, || self.flow().stop_cause().map_or(Ok(()), Err), work)
+    }
+
+    /// Makes a running thread a [worker](Self::spawn), under the thread's name. Once its function
+    /// has returned, a shutdown waits for its thread-local destructors without a deadline.
+    pub fn attach(&self, worker: JoinHandle<Result<()>>) {
+        self.0.crew.attach(worker);
+    }
+
+    /// Stops this channel, joins its workers, then destroys it, as
+    /// [`Registry::shutdown`](crate::Registry::shutdown) does. Blocks for at most `timeout`.
+    pub fn shutdown(&self, timeout: Duration) -> Report {
+        shutdown::run(std::slice::from_ref(self), timeout)
+    }
+
+    /// Whether a shutdown has released its queue, its memory and its driver's channel.
+    pub fn is_destroyed(&self) -> bool {
+        lock(&self.0.transport).is_none()
+    }
+
+    pub(crate) fn flow(&self) -> &Flow<Entry> {
+        &self.0.flow
+    }
+
+    pub(crate) fn transport(&self) -> Result<Arc<Transport>> {
+        let transport = lock(&self.0.transport).clone();
+        transport.ok_or_else(|| self.flow().stop_cause().expect("a stop precedes destruction"))
+    }
+
+    pub(crate) fn stop_because(&self, cause: Error) -> Result<()> {
+        self.flow().stop(cause);
+        self.0.driver.as_ref().map_or(Ok(()), Driver::stop)
+    }
+
+    /// Destroys a stopped channel whose workers have ended. False if that had been done already.
+    pub(crate) fn destroy(&self) -> Result<bool> {
+        self.0.driver.as_ref().map_or(Ok(()), Driver::destroy)?;
+        let transport = lock(&self.0.transport).take();
+        Ok(transport.is_some())
+    }
+}
+
+impl PartialEq for Channel {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Channel {}
+
+impl fmt::Debug for Channel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Channel").field(&self.name()).finish()
+    }
+}

@@ -1,0 +1,189 @@
+//! A vendor's own channel, behind the same sender and receiver.
+//!
+//! The driver's calls cannot be woken, awaited or, on a plain channel, timed. So the user's calls
+//! never make them: they use an ordinary channel in pinned memory, and a worker stands between that
+//! and the driver. Only the worker can get stuck, and a shutdown knows how to report that.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use hal_core::backend::{self, HostTensor, Message};
+use hal_sync::block_on;
+
+use crate::channel::Entry;
+use crate::flow::{Flow, Room};
+use crate::wait::lock;
+use crate::{Channel, Error, ErrorKind, Item, Layout, Receiver, Result, Sender, Tensor};
+
+/// The longest that a driver's call is allowed to wait, where it can be told.
+const SLICE: Duration = Duration::from_millis(10);
+/// How soon, at first, the driver is asked again what the graph has taken. This doubles up to `SLICE`.
+const FIRST_PAUSE: Duration = Duration::from_micros(100);
+
+/// The right to stop and destroy a native channel, each once.
+pub(crate) struct Driver(Mutex<Option<Live>>);
+
+struct Live {
+    channel: Arc<dyn backend::Channel>,
+    is_stopped: bool,
+}
+
+/// The worker's hold on a native channel, which keeps it from being destroyed.
+pub(crate) struct Helper {
+    driver: Arc<dyn backend::Channel>,
+    /// `None` on a plain channel.
+    timeout: Option<Duration>,
+}
+
+pub(crate) fn open(
+    device: &hal_core::Device,
+    name: &str,
+    capacity: Option<usize>,
+) -> Result<(Driver, Helper)> {
+    device.check()?;
+    let channels = device.backend().channels().ok_or_else(|| {
+        Error::new(ErrorKind::Unsupported, format!("{device} has no channels of its own"))
+    })?;
+    let channel = Arc::<dyn backend::Channel>::from(channels.open(name, capacity)?);
+    let helper = Helper { driver: channel.clone(), timeout: capacity.map(|_| SLICE) };
+    Ok((Driver(Mutex::new(Some(Live { channel, is_stopped: false }))), helper))
+}
+
+impl Driver {
+    /// `None` once it has been destroyed.
+    pub(crate) fn depth(&self) -> Option<Result<usize>> {
+        lock(&self.0).as_ref().map(|live| live.channel.depth())
+    }
+
+    pub(crate) fn stop(&self) -> Result<()> {
+        if let Some(live) = lock(&self.0).as_mut().filter(|live| !live.is_stopped) {
+            guarded(|| live.channel.stop())?;
+            live.is_stopped = true;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn destroy(&self) -> Result<()> {
+        let mut state = lock(&self.0);
+        let Some(live) = state.as_mut() else { return Ok(()) };
+        let channel = Arc::get_mut(&mut live.channel)
+            .ok_or_else(|| Error::new(ErrorKind::InUse, "its helper thread still uses it"))?;
+        guarded(|| channel.destroy())?;
+        *state = None;
+        Ok(())
+    }
+}
+
+/// A back end's panic must not keep a shutdown from the other channels.
+fn guarded<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(call))
+        .unwrap_or_else(|payload| Err(Error::from_panic("the back end", payload)))
+}
+
+impl Helper {
+    /// Passes on to the driver whatever is sent to `channel`.
+    pub(crate) fn start_sending(self, channel: &Channel) -> Result<()> {
+        let own = channel.clone();
+        channel.spawn("native-sender", move || {
+            // Dropping a room counts its item as received, so these must outlive the stop.
+            let mut held = VecDeque::new();
+            let outcome = guarded(|| self.send_all(own.flow(), &mut held));
+            excuse_if_stopped(&own, outcome).inspect_err(|error| {
+                own.flow().stop(error.clone().context(format_args!("channel {:?}", own.name())));
+            })
+        })
+    }
+
+    /// Passes on to `receiver` whatever the driver has.
+    pub(crate) fn start_receiving(self, receiver: &Receiver) -> Result<()> {
+        Sender::new(receiver.channel().clone()).spawn("native-receiver", move |sender| {
+            excuse_if_stopped(sender.channel(), self.receive_all(sender))
+        })
+    }
+
+    /// An item keeps its room, in `held`, until the graph has taken it. So the bounds and the
+    /// counters cover what the driver holds too.
+    fn send_all<'a>(
+        &self,
+        flow: &'a Flow<Entry>,
+        held: &mut VecDeque<Room<'a, Entry>>,
+    ) -> Result<()> {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let deadline = (!held.is_empty()).then(|| Instant::now() + pause);
+            let next = flow.arrivals.wait_until(deadline, || {
+                flow.pop_with_room().filter(|next| held.is_empty() || !matches!(next, Ok(None)))
+            });
+            pause = SLICE.min(pause * 2);
+            if let Ok(next) = next {
+                let Some((entry, room)) = next? else { return Ok(()) };
+                held.push_back(room);
+                self.send(flow, &entry)?;
+                pause = FIRST_PAUSE;
+            }
+            let in_driver = if self.timeout.is_some() { self.driver.depth()? } else { 0 };
+            held.drain(..held.len().saturating_sub(in_driver));
+        }
+    }
+
+    fn send(&self, flow: &Flow<Entry>, entry: &Entry) -> Result<()> {
+        let batch = match entry {
+            Ok(Item::Batch(batch)) => batch,
+            Ok(Item::EndOfSequence) => return self.offer(flow, &Message::EndOfSequence),
+            Err(_) => return self.offer(flow, &Message::Abnormal),
+        };
+        let map =
+            |tensor: &Tensor<'_>| block_on(flow.until_stopped(tensor.byte_buffer()?.map_async()));
+        let mappings = batch.iter().map(map).collect::<Result<Vec<_>>>()?;
+        // The driver borrows the bytes, which the mappings keep until its call has returned.
+        let tensors = batch
+            .iter()
+            .zip(&mappings)
+            .map(|(tensor, bytes)| HostTensor::new(tensor.element(), tensor.shape(), &bytes[..]));
+        self.offer(flow, &Message::Tensors(tensors.collect::<Result<_>>()?))
+    }
+
+    fn offer(&self, flow: &Flow<Entry>, message: &Message<'_>) -> Result<()> {
+        retry(|| flow.stop_cause(), || self.driver.send(message, self.timeout))
+    }
+
+    fn receive_all(&self, sender: &Sender) -> Result<()> {
+        let flow = sender.channel().flow();
+        loop {
+            match retry(|| flow.check_open().err(), || self.driver.receive(self.timeout))? {
+                Message::Tensors(received) => {
+                    let tensors = received.iter().map(|tensor| {
+                        let layout = Layout::new(tensor.element(), tensor.shape())?;
+                        Tensor::from_bytes(layout, tensor.bytes())
+                    });
+                    sender.send(tensors.collect::<Result<Vec<_>>>()?)?;
+                }
+                Message::EndOfSequence => sender.end_sequence()?,
+                _ => {
+                    let message = format!("the producer of channel {:?} failed", flow.name());
+                    sender.fail(Error::new(ErrorKind::Failed, message))?;
+                }
+            }
+        }
+    }
+}
+
+/// Repeats a call that times out, until `ending` gives a reason not to.
+fn retry<T>(ending: impl Fn() -> Option<Error>, call: impl Fn() -> Result<T>) -> Result<T> {
+    loop {
+        if let Some(cause) = ending() {
+            return Err(cause);
+        }
+        match call() {
+            Err(error) if error.kind() == ErrorKind::TimedOut => {}
+            outcome => return outcome,
+        }
+    }
+}
+
+/// A driver may fail the calls that a stop interrupts, which is nobody's fault.
+fn excuse_if_stopped(channel: &Channel, outcome: Result<()>) -> Result<()> {
+    if channel.is_stopped() { Ok(()) } else { outcome }
+}

@@ -1,0 +1,210 @@
+//! The consumer's end.
+
+use std::iter::FusedIterator;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::time::Duration;
+
+use hal_sync::block_on;
+
+use crate::channel::Entry;
+use crate::flow::Delivery;
+use crate::wait::{now, within};
+use crate::{Batch, Channel, Item, Result};
+
+/// The consumer's end of a channel. Clone it for each consumer: every item goes to one of them.
+///
+/// It can be [iterated](Self::iter), and with the feature `stream` it is a `Stream` of the same
+/// items. Dropping the last receiver [stops](Channel::stop) the channel, so no sender is left waiting.
+#[derive(Debug)]
+pub struct Receiver {
+    channel: Channel,
+    #[cfg(feature = "stream")]
+    stream: stream::State,
+}
+
+impl Receiver {
+    pub(crate) fn new(channel: Channel) -> Self {
+        channel.0.receivers.fetch_add(1, Relaxed);
+        Self {
+            channel,
+            #[cfg(feature = "stream")]
+            stream: stream::State::default(),
+        }
+    }
+
+    /// The channel, to close, stop, register or measure.
+    pub fn channel(&self) -> &Channel {
+        &self.channel
+    }
+
+    /// Blocks until an item has been sent, but not for its copy to end.
+    ///
+    /// # Errors
+    /// A producer's, in its place among the items; or `Closed` once the channel is closed and
+    /// empty, or stopped.
+    pub fn recv(&self) -> Result<Item> {
+        block_on(self.recv_async())
+    }
+
+    /// [`recv`](Self::recv), without waiting.
+    ///
+    /// # Errors
+    /// Also `WouldBlock`.
+    pub fn try_recv(&self) -> Result<Item> {
+        now(self.recv_async())
+    }
+
+    /// [`recv`](Self::recv), waiting for at most `timeout`.
+    ///
+    /// # Errors
+    /// Also `TimedOut`.
+    pub fn recv_timeout(&self, timeout: Duration) -> Result<Item> {
+        within(timeout, self.recv_async())
+    }
+
+    /// [`recv`](Self::recv), as a future. Dropping that loses no item.
+    ///
+    /// # Errors
+    /// As for `recv`.
+    pub async fn recv_async(&self) -> Result<Item> {
+        let flow = self.channel.flow();
+        flow.next().await?.unwrap_or_else(|| Err(flow.ended("is closed")))
+    }
+
+    /// Blocks for each item in turn, and ends when the channel is closed and empty. If it is
+    /// stopped instead, a `Closed` error comes last, so that cut data is not taken for all of it.
+    pub fn iter(&self) -> Iter {
+        self.clone().into_iter()
+    }
+
+    /// The batches of one epoch: like [`iter`](Self::iter), but it also ends at the next marker.
+    pub fn sequence(&self) -> impl FusedIterator<Item = Result<Batch>> + use<> {
+        self.iter().map_while(|item| item.map(Item::into_batch).transpose()).fuse()
+    }
+
+    /// Runs `consume` on a [worker](Channel::spawn) of this channel.
+    ///
+    /// # Errors
+    /// As for [`Channel::spawn`].
+    pub fn spawn(
+        self,
+        name: &str,
+        consume: impl FnOnce(&Self) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        self.channel.clone().spawn(name, move || consume(&self))
+    }
+}
+
+impl Clone for Receiver {
+    fn clone(&self) -> Self {
+        Self::new(self.channel.clone())
+    }
+}
+
+impl Drop for Receiver {
+    fn drop(&mut self) {
+        #[cfg(feature = "stream")]
+        self.stream.stop_waiting(self.channel.flow());
+        if self.channel.0.receivers.fetch_sub(1, AcqRel) == 1 {
+            // A shutdown tries the driver again, and reports what it says.
+            _ = self.channel.stop_because(self.channel.flow().ended("has no receiver"));
+        }
+    }
+}
+
+/// The iterator of [`Receiver::iter`]. It counts as a receiver.
+#[derive(Debug)]
+pub struct Iter {
+    receiver: Receiver,
+    has_ended: bool,
+}
+
+impl Iterator for Iter {
+    type Item = Result<Item>;
+
+    fn next(&mut self) -> Option<Result<Item>> {
+        if self.has_ended {
+            return None;
+        }
+        flatten(block_on(self.receiver.channel.flow().next()), &mut self.has_ended)
+    }
+}
+
+impl FusedIterator for Iter {}
+
+impl IntoIterator for Receiver {
+    type Item = Result<Item>;
+    type IntoIter = Iter;
+
+    fn into_iter(self) -> Iter {
+        Iter { receiver: self, has_ended: false }
+    }
+}
+
+impl IntoIterator for &Receiver {
+    type Item = Result<Item>;
+    type IntoIter = Iter;
+
+    fn into_iter(self) -> Iter {
+        self.iter()
+    }
+}
+
+fn flatten(delivery: Delivery<Entry>, has_ended: &mut bool) -> Option<Result<Item>> {
+    *has_ended = !matches!(delivery, Ok(Some(_)));
+    delivery.unwrap_or_else(|cause| Some(Err(cause)))
+}
+
+#[cfg(feature = "stream")]
+mod stream {
+    use std::mem;
+    use std::pin::Pin;
+    use std::task::{Context, Poll};
+
+    use hal_sync::Registration;
+
+    use super::{Entry, Item, Receiver, Result, flatten};
+    use crate::flow::{Flow, Side};
+
+    #[derive(Debug, Default)]
+    pub(super) struct State {
+        registration: Registration,
+        is_waiting: bool,
+        has_ended: bool,
+    }
+
+    impl State {
+        pub(super) fn stop_waiting(&mut self, flow: &Flow<Entry>) {
+            if mem::take(&mut self.is_waiting) {
+                flow.arrivals.cancel(&mut self.registration);
+                flow.end_wait(Side::Receiving);
+            }
+        }
+    }
+
+    impl futures_core::Stream for Receiver {
+        type Item = Result<Item>;
+
+        fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+            let Self { channel, stream } = self.get_mut();
+            if stream.has_ended {
+                return Poll::Ready(None);
+            }
+            let flow = channel.flow();
+            let delivery =
+                flow.arrivals.poll_wait(&mut stream.registration, context, || flow.pop());
+            if delivery.is_ready() {
+                stream.stop_waiting(flow);
+            } else if !mem::replace(&mut stream.is_waiting, true) {
+                flow.begin_wait(Side::Receiving);
+            }
+            delivery.map(|delivery| flatten(delivery, &mut stream.has_ended))
+        }
+    }
+
+    impl futures_core::FusedStream for Receiver {
+        fn is_terminated(&self) -> bool {
+            self.stream.has_ended
+        }
+    }
+}

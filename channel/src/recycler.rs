@@ -1,0 +1,197 @@
+//! A channel's own memory: a few driver allocations, each lent to one batch at a time.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::{Arc, Weak};
+use std::task::Poll;
+
+use hal_core::lease::{Lessor, Returned, Spare};
+use hal_core::{Buffer, BufferFuture, BufferSource, Device, Event, Place, Queue};
+use hal_sync::{Notifier, SpinLock};
+
+use crate::flow::Load;
+use crate::{ErrorKind, Result};
+
+/// Besides what the channel holds: a batch that the device works on, and one that is next.
+const IN_FLIGHT: usize = 2;
+const SMALLEST_BLOCK: usize = 4096;
+
+/// Once it has enough blocks for a full channel, a request waits for the device to let go of one.
+/// That keeps a producer from running ahead of the device when the consumer only submits. It grows
+/// further only if every block is lent, since waiting for a consumer that keeps its batches would
+/// never end.
+pub(crate) struct Recycler(Arc<Shared>);
+
+struct Shared {
+    device: Device,
+    place: Place,
+    limit: Load,
+    stock: SpinLock<Stock>,
+    returns: Notifier,
+}
+
+#[derive(Default)]
+struct Stock {
+    /// In the order of their return.
+    idle: Vec<Idle>,
+    /// All blocks, lent or not.
+    held: Load,
+    returns: u64,
+}
+
+struct Block {
+    memory: Buffer<u8>,
+    home: Weak<Shared>,
+}
+
+struct Idle {
+    block: Arc<Block>,
+    pending: Vec<Event>,
+    spare: Spare,
+}
+
+enum Choice {
+    Reuse(Idle),
+    /// It is too small, and in the way of a larger one.
+    Free(Idle),
+    Allocate,
+    Wait,
+}
+
+impl Recycler {
+    pub(crate) fn new(device: &Device, place: Place, limit: Load) -> Self {
+        let (stock, returns) = Default::default();
+        Self(Arc::new(Shared { device: device.clone(), place, limit, stock, returns }))
+    }
+}
+
+impl BufferSource for Recycler {
+    fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    fn place(&self) -> Place {
+        self.0.place
+    }
+
+    fn request(&self, bytes: usize, _queue: &Queue) -> BufferFuture {
+        Box::pin(self.0.clone().take(bytes))
+    }
+}
+
+impl Shared {
+    async fn take(self: Arc<Self>, bytes: usize) -> Result<Buffer<u8>> {
+        loop {
+            let (seen, busy) = self.stock.lock().snapshot();
+            // An event learns that its command has ended only when somebody asks.
+            if busy.iter().any(|event| event.try_wait().is_ok() || event.is_finished()) {
+                continue;
+            }
+            let choice = self.stock.lock().choose(bytes, self.limit);
+            match choice {
+                Choice::Reuse(idle) if !idle.block.memory.is_lost() => return idle.lend(bytes),
+                Choice::Reuse(idle) | Choice::Free(idle) => self.free(&idle.block),
+                Choice::Allocate => return self.allocate(bytes)?.lend(bytes),
+                Choice::Wait => self.change(seen, busy).await,
+            }
+        }
+    }
+
+    /// Waits until a block has come back, or one of the commands has ended.
+    async fn change(&self, seen: u64, busy: Vec<Event>) {
+        let has_returned = || (self.stock.lock().returns != seen).then_some(());
+        let mut returned = pin!(self.returns.wait_async(has_returned));
+        let mut ends: Vec<_> = busy.into_iter().map(Event::into_future).collect();
+        poll_fn(|context| {
+            if ends.iter_mut().any(|end| Pin::new(end).poll(context).is_ready()) {
+                return Poll::Ready(());
+            }
+            returned.as_mut().poll(context)
+        })
+        .await;
+    }
+
+    fn allocate(self: &Arc<Self>, bytes: usize) -> Result<Idle> {
+        let memory = self.device.alloc_in(self.place, rounded(bytes)).or_else(|error| {
+            if error.kind() != ErrorKind::OutOfMemory {
+                return Err(error);
+            }
+            let idle = std::mem::take(&mut self.stock.lock().idle);
+            idle.into_iter().for_each(|idle| self.free(&idle.block));
+            self.device.alloc_in(self.place, bytes)
+        })?;
+        let held = &mut self.stock.lock().held;
+        *held = Load { items: held.items + 1, bytes: held.bytes + memory.len() };
+        let block = Arc::new(Block { memory, home: Arc::downgrade(self) });
+        Ok(Idle { block, pending: Vec::new(), spare: Spare::default() })
+    }
+
+    /// Strikes off a block that the caller is about to drop.
+    fn free(&self, block: &Block) {
+        let mut stock = self.stock.lock();
+        stock.held.items -= 1;
+        stock.held.bytes -= block.memory.len();
+        stock.returns += 1;
+        drop(stock);
+        self.returns.notify_all();
+    }
+}
+
+impl Stock {
+    /// The count of returns, and for each queue the first command that keeps a block busy.
+    fn snapshot(&self) -> (u64, Vec<Event>) {
+        let mut firsts = Vec::<&Event>::new();
+        for event in self.idle.iter().filter_map(Idle::obstacle) {
+            if !firsts.iter().any(|first| first.precedes(event)) {
+                firsts.retain(|first| !event.precedes(first));
+                firsts.push(event);
+            }
+        }
+        (self.returns, firsts.into_iter().cloned().collect())
+    }
+
+    fn choose(&mut self, bytes: usize, limit: Load) -> Choice {
+        // Among equals, the block that came back last is the likeliest to be in a cache.
+        let free = self.idle.iter().enumerate().rev().filter(|(_, idle)| idle.obstacle().is_none());
+        let sizes = free.map(|(index, idle)| (index, idle.block.memory.len()));
+        let best = sizes.min_by_key(|&(_, size)| (size < bytes, size));
+        let is_full = self.held.items >= limit.items.saturating_add(IN_FLIGHT)
+            || self.held.bytes >= limit.bytes.saturating_add(bytes.saturating_mul(IN_FLIGHT));
+        match best {
+            Some((index, size)) if size >= bytes => Choice::Reuse(self.idle.remove(index)),
+            _ if !is_full || self.idle.is_empty() => Choice::Allocate,
+            Some((index, _)) => Choice::Free(self.idle.remove(index)),
+            None => Choice::Wait,
+        }
+    }
+}
+
+impl Idle {
+    fn obstacle(&self) -> Option<&Event> {
+        self.pending.iter().find(|event| !event.is_finished())
+    }
+
+    fn lend(self, bytes: usize) -> Result<Buffer<u8>> {
+        let Self { block, pending, spare } = self;
+        // SAFETY: a block's memory is a whole allocation that is used only through leases. An
+        // `Idle` is made when it has none, with the uses that the last one left, and is consumed here.
+        unsafe { spare.lend(&block.memory, 0, bytes, &pending, block.clone(), 0) }
+    }
+}
+
+impl Lessor for Block {
+    fn give_back(self: Arc<Self>, returned: Returned) {
+        let Some(home) = self.home.upgrade() else { return };
+        let mut stock = home.stock.lock();
+        stock.idle.push(Idle { block: self, pending: returned.pending, spare: returned.spare });
+        stock.returns += 1;
+        drop(stock);
+        home.returns.notify_all();
+    }
+}
+
+/// Up to an eighth more, so that batches of about the same size can share blocks.
+fn rounded(bytes: usize) -> usize {
+    let bytes = bytes.max(SMALLEST_BLOCK);
+    bytes.next_multiple_of(1 << (bytes.ilog2() - 3))
+}

@@ -1,0 +1,287 @@
+//! The producer's end.
+
+use std::fmt;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::time::Duration;
+
+use hal_sync::block_on;
+
+use crate::crew::catch;
+use crate::flow::Side;
+use crate::tensor::Source;
+use crate::wait::{now, within};
+use crate::{Channel, Error, ErrorKind, Item, Layout, Result, Slot, Tensor};
+
+/// The producer's end of a channel. Clone it for each producer.
+///
+/// A batch is one [`Tensor`], or an array, vector or slice of them. Senders that have to wait are
+/// served in order. A send that fails, times out or whose future is dropped has sent nothing.
+///
+/// Dropping the last sender [closes](Channel::close) the channel. One that is dropped by a panic
+/// first tells the receiver so; [`spawn`](Self::spawn) passes on the panic's message too.
+#[derive(Debug)]
+pub struct Sender {
+    channel: Channel,
+}
+
+impl Sender {
+    pub(crate) fn new(channel: Channel) -> Self {
+        channel.0.senders.fetch_add(1, Relaxed);
+        Self { channel }
+    }
+
+    /// The channel, to close, stop, register or measure.
+    pub fn channel(&self) -> &Channel {
+        &self.channel
+    }
+
+    /// Sends a batch. Blocks until there is room and memory for it, but not for the copy to the
+    /// device. Slices are free again on return. Buffers are read as they are after the commands
+    /// submitted so far.
+    ///
+    /// # Errors
+    /// Each hands the batch back:
+    /// - `Closed` if the channel is closed or stopped, or has no receiver.
+    /// - `InvalidInput` if the batch is empty, or larger than the channel's bound.
+    /// - The memory source's, such as `OutOfMemory`, or the driver's.
+    pub fn send<'a, B: AsRef<[Tensor<'a>]>>(&self, batch: B) -> Result<(), SendError<B>> {
+        hand_back(block_on(self.deliver(batch.as_ref())), batch)
+    }
+
+    /// [`send`](Self::send), without waiting.
+    ///
+    /// # Errors
+    /// Also `WouldBlock`: the channel is full, or its memory is still in use.
+    pub fn try_send<'a, B: AsRef<[Tensor<'a>]>>(&self, batch: B) -> Result<(), SendError<B>> {
+        hand_back(now(self.deliver(batch.as_ref())), batch)
+    }
+
+    /// [`send`](Self::send), waiting for at most `timeout`.
+    ///
+    /// # Errors
+    /// Also `TimedOut`.
+    pub fn send_timeout<'a, B: AsRef<[Tensor<'a>]>>(
+        &self,
+        batch: B,
+        timeout: Duration,
+    ) -> Result<(), SendError<B>> {
+        hand_back(within(timeout, self.deliver(batch.as_ref())), batch)
+    }
+
+    /// [`send`](Self::send), as a future.
+    ///
+    /// # Errors
+    /// As for `send`.
+    pub async fn send_async<'a, B: AsRef<[Tensor<'a>]>>(
+        &self,
+        batch: B,
+    ) -> Result<(), SendError<B>> {
+        hand_back(self.deliver(batch.as_ref()).await, batch)
+    }
+
+    /// Blocks until there is room and memory for a batch of one or several layouts, for the caller
+    /// to fill in place. That saves the copy that [`send`](Self::send) makes of a slice.
+    ///
+    /// # Errors
+    /// As for `send`.
+    pub fn reserve(&self, layouts: impl AsRef<[Layout]>) -> Result<Slot<'_>> {
+        block_on(self.reserve_async(layouts))
+    }
+
+    /// [`reserve`](Self::reserve), without waiting.
+    ///
+    /// # Errors
+    /// Also `WouldBlock`.
+    pub fn try_reserve(&self, layouts: impl AsRef<[Layout]>) -> Result<Slot<'_>> {
+        now(self.reserve_async(layouts))
+    }
+
+    /// [`reserve`](Self::reserve), waiting for at most `timeout`.
+    ///
+    /// # Errors
+    /// Also `TimedOut`.
+    pub fn reserve_timeout(
+        &self,
+        layouts: impl AsRef<[Layout]>,
+        timeout: Duration,
+    ) -> Result<Slot<'_>> {
+        within(timeout, self.reserve_async(layouts))
+    }
+
+    /// [`reserve`](Self::reserve), as a future.
+    ///
+    /// # Errors
+    /// As for `reserve`.
+    pub async fn reserve_async(&self, layouts: impl AsRef<[Layout]>) -> Result<Slot<'_>> {
+        self.slot(layouts.as_ref().iter(), true).await
+    }
+
+    /// Sends the marker that ends an epoch. It counts as an item, so this blocks until there is room.
+    ///
+    /// # Errors
+    /// `Closed` if the channel is closed or stopped, or has no receiver.
+    pub fn end_sequence(&self) -> Result<()> {
+        block_on(self.end_sequence_async())
+    }
+
+    /// [`end_sequence`](Self::end_sequence), without waiting.
+    ///
+    /// # Errors
+    /// Also `WouldBlock`.
+    pub fn try_end_sequence(&self) -> Result<()> {
+        now(self.end_sequence_async())
+    }
+
+    /// [`end_sequence`](Self::end_sequence), waiting for at most `timeout`.
+    ///
+    /// # Errors
+    /// Also `TimedOut`.
+    pub fn end_sequence_timeout(&self, timeout: Duration) -> Result<()> {
+        within(timeout, self.end_sequence_async())
+    }
+
+    /// [`end_sequence`](Self::end_sequence), as a future.
+    ///
+    /// # Errors
+    /// As for `end_sequence`.
+    pub async fn end_sequence_async(&self) -> Result<()> {
+        let flow = self.channel.flow();
+        flow.timed(Side::Sending, flow.admit(0)).await?.send(Ok(Item::EndOfSequence))
+    }
+
+    /// Sends `cause` in place of a batch. One receiver gets it, after everything sent before, and
+    /// the channel stays open. Never waits, even if the channel is full.
+    ///
+    /// `Closed`, `WouldBlock` and `TimedOut` arrive as `Failed`, so that the receiver cannot take
+    /// them for the outcome of its own call.
+    ///
+    /// # Errors
+    /// `Closed` if the channel is closed or stopped, or has no receiver.
+    pub fn fail(&self, cause: Error) -> Result<()> {
+        let cause = match cause.kind() {
+            ErrorKind::Closed | ErrorKind::WouldBlock | ErrorKind::TimedOut => {
+                cause.with_kind(ErrorKind::Failed)
+            }
+            _ => cause,
+        };
+        self.channel.flow().squeeze_in().send(Err(cause))
+    }
+
+    /// Runs `produce` on a [worker](Channel::spawn) of this channel. If it fails or panics, the
+    /// receiver gets what it has sent, then the cause. Returning `Closed` is no failure.
+    ///
+    /// # Errors
+    /// As for [`Channel::spawn`].
+    pub fn spawn(
+        self,
+        name: &str,
+        produce: impl FnOnce(&Self) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let worker = name.to_owned();
+        self.channel.clone().spawn(name, move || {
+            // If nobody can receive the cause any more, the shutdown's report still has it.
+            catch(&worker, || produce(&self)).inspect_err(|cause| _ = self.fail(cause.clone()))
+        })
+    }
+
+    async fn deliver(&self, tensors: &[Tensor<'_>]) -> Result<()> {
+        let host_writes = tensors.iter().any(|tensor| matches!(tensor.source(), Source::Host(_)));
+        let slot = self.slot(tensors.iter().map(Tensor::layout), host_writes).await?;
+        Ok(slot.send_with(tensors)?)
+    }
+
+    async fn slot<'a>(
+        &self,
+        layouts: impl Iterator<Item = &'a Layout>,
+        host_writes: bool,
+    ) -> Result<Slot<'_>> {
+        let (flow, transport) = (self.channel.flow(), self.channel.transport()?);
+        let packing = transport.pack(layouts)?;
+        let reserve = async {
+            let room = flow.admit(packing.bytes).await?;
+            let parcel = flow.while_open(transport.prepare(packing, host_writes)).await;
+            Ok(Slot::new(room, parcel.inspect_err(|error| self.note(error))?))
+        };
+        flow.timed(Side::Sending, reserve).await
+    }
+
+    /// A closed pool ends the channel too, which the receiver must not take for the end of the data.
+    fn note(&self, error: &Error) {
+        if error.kind() == ErrorKind::Closed && self.fail(error.clone()).is_ok() {
+            self.channel.close();
+        }
+    }
+}
+
+impl Clone for Sender {
+    fn clone(&self) -> Self {
+        Self::new(self.channel.clone())
+    }
+}
+
+impl Drop for Sender {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let message = format!("a producer of channel {:?} panicked", self.channel.name());
+            _ = self.fail(Error::new(ErrorKind::Failed, message));
+        }
+        if self.channel.0.senders.fetch_sub(1, AcqRel) == 1 {
+            self.channel.close();
+        }
+    }
+}
+
+fn hand_back<B>(outcome: Result<()>, batch: B) -> Result<(), SendError<B>> {
+    outcome.map_err(|error| SendError::new(batch, error))
+}
+
+/// A send that failed, with what was not sent. `?` turns it into an [`Error`].
+pub struct SendError<T> {
+    item: T,
+    error: Error,
+}
+
+impl<T> SendError<T> {
+    pub(crate) fn new(item: T, error: Error) -> Self {
+        Self { item, error }
+    }
+
+    /// Why it failed.
+    pub fn error(&self) -> &Error {
+        &self.error
+    }
+
+    /// The kind of that error.
+    pub fn kind(&self) -> ErrorKind {
+        self.error.kind()
+    }
+
+    /// What was not sent.
+    pub fn into_inner(self) -> T {
+        self.item
+    }
+}
+
+impl<T> From<SendError<T>> for Error {
+    fn from(failed: SendError<T>) -> Self {
+        failed.error
+    }
+}
+
+impl<T> fmt::Debug for SendError<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SendError").field(&self.error).finish()
+    }
+}
+
+impl<T> fmt::Display for SendError<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+impl<T> std::error::Error for SendError<T> {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.error.source()
+    }
+}

@@ -1,0 +1,73 @@
+//! Stop, join, destroy.
+//!
+//! No lock is held between the steps, and each step is harmless to repeat. That is what lets any
+//! number of threads shut the same channels down at once, each with its own deadline.
+
+use std::time::{Duration, Instant};
+
+use hal_sync::Backoff;
+
+use crate::crew::Status;
+use crate::{Channel, Error, ErrorKind, Report, Step};
+
+pub(crate) fn run(channels: &[Channel], timeout: Duration) -> Report {
+    let started = Instant::now();
+    let mut report = Report::new();
+    let is_worker = mark_caller(channels, true);
+
+    // All are stopped first, since one channel's worker may be blocked on another.
+    for channel in channels {
+        if let Err(error) = channel.stop() {
+            report.fail(channel, Step::Stop, None, error);
+        }
+    }
+
+    let (mut waiting, mut backoff) = (Vec::from_iter(channels), Backoff::new());
+    loop {
+        let left = timeout.saturating_sub(started.elapsed());
+        waiting.retain(|channel| {
+            let running = channel.0.crew.join_ended();
+            // A worker cannot wait for itself, nor for one that may be waiting for it.
+            let can_end = |worker: &Status| !(is_worker && worker.is_shutting_down);
+            let keeps_waiting = !left.is_zero() && running.iter().any(can_end);
+            if !keeps_waiting {
+                finish(channel, running, timeout, &mut report);
+            }
+            keeps_waiting
+        });
+        if waiting.is_empty() {
+            break;
+        }
+        backoff.snooze_at_most(left);
+    }
+
+    mark_caller(channels, false);
+    report
+}
+
+/// Whether this thread is a worker of any of the channels.
+fn mark_caller(channels: &[Channel], is_shutting_down: bool) -> bool {
+    channels.iter().filter(|channel| channel.0.crew.mark_caller(is_shutting_down)).count() > 0
+}
+
+/// Destroys the channel, unless workers that may use it are still `running`.
+fn finish(channel: &Channel, running: Vec<Status>, timeout: Duration, report: &mut Report) {
+    for (worker, error) in channel.0.crew.take_failures() {
+        report.fail(channel, Step::Work, Some(worker), error);
+    }
+    if running.is_empty() {
+        match channel.destroy() {
+            Ok(true) => report.destroyed.push(channel.name().to_owned()),
+            Ok(false) => {}
+            Err(error) => report.fail(channel, Step::Destroy, None, error),
+        }
+    }
+    for Status { name, is_shutting_down } in running {
+        let error = if is_shutting_down {
+            Error::new(ErrorKind::InUse, "it is itself shutting the channel down")
+        } else {
+            Error::new(ErrorKind::TimedOut, format!("it did not end within {timeout:?}"))
+        };
+        report.fail(channel, Step::Join, Some(name), error);
+    }
+}

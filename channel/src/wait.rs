@@ -1,0 +1,29 @@
+//! Each operation is written once, as a future. These give its other forms.
+
+use std::pin::pin;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use crate::{ErrorKind, Result};
+
+/// The `try_` form.
+pub(crate) fn now<T>(operation: impl Future<Output = Result<T>>) -> Result<T> {
+    match pin!(operation).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(outcome) => outcome,
+        Poll::Pending => Err(ErrorKind::WouldBlock.into()),
+    }
+}
+
+/// The `_timeout` form.
+pub(crate) fn within<T>(
+    timeout: Duration,
+    operation: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    hal_sync::block_on_until(operation, Instant::now().checked_add(timeout))?
+}
+
+/// No panic leaves this crate's state half changed, so poison means nothing.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
