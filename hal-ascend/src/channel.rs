@@ -175,6 +175,10 @@ impl backend::Channel for Channel {
             let rule = format!("a plain channel receives only under a {RECEIVE_PREFIX} name");
             return Err(invalid(rule));
         }
+        // Whether the driver remembers a stop is not documented, and nothing else ends the call.
+        if self.is_plain && self.is_stopped.load(Ordering::SeqCst) {
+            return Err(Error::new(ErrorKind::Closed, "the channel was stopped"));
+        }
         let spare = lock(&self.spare).take();
         let mut set = spare.map_or_else(|| native.dataset(), Ok)?;
         let message = native.receive(&mut set, timeout).and_then(|()| decode(set.items()?));

@@ -115,6 +115,8 @@ fn a_plain_receiver_gets_the_graphs_output_until_it_is_stopped() {
         channel.stop().unwrap();
         expect_error(receiver.join().unwrap(), ErrorKind::Closed, &["stopped"]);
     });
+    expect_error(channel.receive(None), ErrorKind::Closed, &["stopped"]);
+    assert_eq!(fake.calls("acltdtReceiveTensor"), 3);
     drop(channel);
     fake.assert_clean();
 }
