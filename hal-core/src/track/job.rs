@@ -27,6 +27,12 @@ impl Job {
         self.plan.work.as_ref().expect("empty commands do not reach a back end")
     }
 
+    /// Whether it shares words with the host, and so may run until the host tells it to stop.
+    #[inline]
+    pub fn may_stall(&self) -> bool {
+        self.plan.may_stall
+    }
+
     /// For a queue that is a host thread: does the work through `run`, unless something that it
     /// depends on has failed. The result is what the job's fence should report.
     ///
