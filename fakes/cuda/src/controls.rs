@@ -1,5 +1,7 @@
 //! How a test steers and inspects the driver.
 
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use crate::model::{Injection, PROGRESS, lock};
@@ -20,10 +22,12 @@ pub trait Controls: Sync {
     fn fault(&self, device: usize);
     /// Stops every stream from starting more work, or lets them go on.
     fn hold(&self, held: bool);
-    /// How often a function has been called.
-    fn calls(&self, function: &str) -> usize;
+    /// How often each function has been called since this was last asked.
+    fn take_calls(&self) -> BTreeMap<&'static str, usize>;
     /// Describes each context, allocation and handle that is still alive.
     fn leaks(&self) -> Vec<String>;
+    /// Stops counting the memory that is allocated now as leaked, and the contexts that hold it.
+    fn forgive_memory(&self);
     /// Describes the forbidden calls since this was last asked.
     fn take_violations(&self) -> Vec<String>;
 }
@@ -80,17 +84,25 @@ impl Controls for Driver {
         PROGRESS.notify_all();
     }
 
-    fn calls(&self, function: &str) -> usize {
-        lock().calls.get(function).copied().unwrap_or(0)
+    fn take_calls(&self) -> BTreeMap<&'static str, usize> {
+        std::mem::take(&mut lock().calls)
     }
 
     fn leaks(&self) -> Vec<String> {
         let state = lock();
-        let retained =
-            (0..state.contexts.len()).filter(|&device| state.contexts[device].retains > 0);
-        retained
-            .map(|device| format!("context {device} with {:?}", state.owned_by(device)))
-            .collect()
+        let mut leaks = Vec::new();
+        for (device, context) in state.contexts.iter().enumerate() {
+            leaks.extend(state.owned_by(device));
+            if context.retains > 0 && !state.allocations.values().any(|kept| kept.device == device)
+            {
+                leaks.push(format!("the context of device {device}"));
+            }
+        }
+        leaks
+    }
+
+    fn forgive_memory(&self) {
+        lock().allocations.values().for_each(|memory| memory.is_forgiven.store(true, Relaxed));
     }
 
     fn take_violations(&self) -> Vec<String> {

@@ -1,6 +1,6 @@
 //! Puts the fake where a back end will look for the real driver.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -16,16 +16,29 @@ pub fn path() -> PathBuf {
 
 /// Loads the fake into this process, once. From then on, `libcuda.so` resolves to it.
 pub fn load() -> &'static dyn Controls {
-    static CONTROLS: LazyLock<&dyn Controls> = LazyLock::new(|| {
-        // SAFETY: the library is this crate, which has no initialisers.
-        let library = unsafe { libloading::Library::new(path()) }.expect("Cargo built the fake");
-        // SAFETY: that is the export's type, and the library is never unloaded.
-        unsafe {
-            let library = Box::leak(Box::new(library));
-            **library.get::<*const &dyn Controls>("FAKE_CUDA_CONTROLS").expect("it is exported")
-        }
-    });
+    static CONTROLS: LazyLock<&dyn Controls> = LazyLock::new(|| load_from(&path()));
     *CONTROLS
+}
+
+/// Instead of [`load`], loads a copy of the fake in which `symbol` has been renamed.
+pub fn load_without(symbol: &str) -> &'static dyn Controls {
+    let mut bytes = std::fs::read(path()).expect("Cargo built the fake");
+    let name = format!("{symbol}\0");
+    let starts: Vec<_> = memchr::memmem::find_iter(&bytes, &name).collect();
+    starts.into_iter().for_each(|start| bytes[start] = b'_');
+    let copy = path().with_extension(format!("{}.so", std::process::id()));
+    std::fs::write(&copy, bytes).expect("Cargo's folder is writable");
+    let controls = load_from(&copy);
+    _ = std::fs::remove_file(copy);
+    controls
+}
+
+fn load_from(path: &Path) -> &'static dyn Controls {
+    // SAFETY: the library is this crate, which has no initialisers.
+    let library = unsafe { libloading::Library::new(path) }.expect("Cargo built the fake");
+    let library = Box::leak(Box::new(library));
+    // SAFETY: that is the export's type, and the library is never unloaded.
+    unsafe { **library.get::<*const &dyn Controls>("FAKE_CUDA_CONTROLS").expect("it is exported") }
 }
 
 /// Makes the program that `command` starts find the fake as its CUDA driver.

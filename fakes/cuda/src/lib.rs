@@ -24,4 +24,4 @@ mod ptx;
 mod status;
 
 pub use controls::Controls;
-pub use harness::{isolated, load, path, preload};
+pub use harness::{isolated, load, load_without, path, preload};

@@ -26,6 +26,7 @@ fn attribute(device: usize, attribute: usize) -> Outcome<i32> {
     const CAN_MAP_HOST_MEMORY: usize = 19;
     const UNIFIED_ADDRESSING: usize = 41;
     const HOST_NATIVE_ATOMICS: usize = 86;
+    const CONCURRENT_MANAGED_ACCESS: usize = 89;
     const MEMORY_POOLS: usize = 115;
     Ok(match attribute {
         1 => MAX_THREADS as i32,
@@ -37,7 +38,7 @@ fn attribute(device: usize, attribute: usize) -> Outcome<i32> {
         76 => COMPUTE_CAPABILITIES[device].1,
         97 => SHARED_BYTES_ON_REQUEST as i32,
         MULTIPROCESSORS => 2,
-        CAN_MAP_HOST_MEMORY | UNIFIED_ADDRESSING => 1,
+        CAN_MAP_HOST_MEMORY | UNIFIED_ADDRESSING | CONCURRENT_MANAGED_ACCESS => 1,
         INTEGRATED | HOST_NATIVE_ATOMICS | MEMORY_POOLS => 0,
         _ => return Err(Status::INVALID_VALUE),
     })

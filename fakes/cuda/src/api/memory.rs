@@ -3,7 +3,7 @@
 use super::device::MAX_PITCH;
 use super::graph::check_no_capture_forbids;
 use super::{Out, entry_points, put};
-use crate::model::{Call, DEVICE_BYTES, Handle, Place, Rows, Work, context_handle};
+use crate::model::{Allocation, Call, DEVICE_BYTES, Handle, Place, Rows, Work, context_handle};
 use crate::status::{Outcome, Status, require};
 
 /// Values of `CUmemorytype`.
@@ -41,6 +41,10 @@ impl Copy2d {
     }
 }
 
+fn memory_type_of(memory: &Allocation) -> u32 {
+    if memory.place == Place::Pinned { HOST } else { DEVICE }
+}
+
 fn allocate(call: &mut Call, place: Place, bytes: usize) -> Outcome<u64> {
     let device = call.current()?;
     check_no_capture_forbids(call)?;
@@ -48,8 +52,9 @@ fn allocate(call: &mut Call, place: Place, bytes: usize) -> Outcome<u64> {
     call.allocate(device, place, bytes)
 }
 
-fn free(call: &mut Call, place: Place, address: u64) -> Outcome {
-    let found = call.allocations.get(&address).filter(|memory| memory.place == place);
+fn free(call: &mut Call, memory_type: u32, address: u64) -> Outcome {
+    let found =
+        call.allocations.get(&address).filter(|memory| memory_type_of(memory) == memory_type);
     let len = found.map_or(0, |memory| memory.len as u64);
     call.check_owner(found.map(|memory| memory.device))?;
     check_no_capture_forbids(call)?;
@@ -63,7 +68,7 @@ fn free(call: &mut Call, place: Place, address: u64) -> Outcome {
 fn check(call: &mut Call, (rows, memory_type): (Rows, u32)) -> Outcome<Rows> {
     let valid = match call.allocation_at(rows.address) {
         Some(memory) => {
-            let actual = if memory.place == Place::Device { DEVICE } else { HOST };
+            let actual = memory_type_of(memory);
             memory.contains(rows.address, rows.span()) && [actual, UNIFIED].contains(&memory_type)
         }
         None => memory_type != DEVICE && call.is_pageable(rows.address),
@@ -80,28 +85,26 @@ fn copy(call: &mut Call, to: (Rows, u32), from: (Rows, u32), stream: Handle) -> 
     if to.height == 1 && to.address.abs_diff(from.address) < to.width as u64 {
         return call.violation(Status::INVALID_VALUE, "the source and the destination overlap");
     }
-    call.submit(stream, Work::Copy { from, to })
+    call.submit(stream, Work::Copy { from, to })?;
+    // Even in its asynchronous forms, a copy from host to host blocks.
+    let on_device =
+        |rows: Rows| call.allocation_at(rows.address).is_some_and(|a| a.place != Place::Pinned);
+    if on_device(from) || on_device(to) { Ok(()) } else { call.synchronize(stream) }
 }
 
 fn line(address: u64, bytes: usize, memory_type: u32) -> (Rows, u32) {
     (Rows::line(address, bytes), memory_type)
 }
 
-/// `to.width` counts patterns here, as it does in the API.
-fn fill(call: &mut Call, mut to: Rows, pattern: &[u8], stream: Handle) -> Outcome {
+fn fill(call: &mut Call, address: u64, count: usize, pattern: &[u8], stream: Handle) -> Outcome {
     call.stream(stream)?;
-    to.width *= pattern.len();
-    if !(to.address as usize | to.pitch).is_multiple_of(pattern.len()) {
-        return call.violation(Status::INVALID_VALUE, "the address or the pitch is misaligned");
+    let to = Rows::line(address, count * pattern.len());
+    if !(address as usize).is_multiple_of(pattern.len()) {
+        return call.violation(Status::INVALID_VALUE, "the address is misaligned");
     }
-    require(to.height == 1 || to.pitch >= to.width)?;
-    let pinned = call.allocation_at(to.address).is_some_and(|memory| memory.place == Place::Pinned);
-    let to = check(call, (to, if pinned { HOST } else { DEVICE }))?;
+    let memory_type = call.allocation_at(address).map_or(DEVICE, |memory| memory_type_of(memory));
+    let to = check(call, (to, memory_type))?;
     call.submit(stream, Work::Fill { to, pattern: pattern.to_vec() })
-}
-
-fn one_row(address: u64, width: usize) -> Rows {
-    Rows { address, pitch: 0, width, height: 1 }
 }
 
 entry_points! {
@@ -119,23 +122,27 @@ entry_points! {
         put(address, allocate(call, Place::Pinned, bytes)?)
     }
 
+    call fn cuMemAllocManaged(call, address: Out<u64>, bytes: usize, flags: u32) {
+        require(matches!(flags, 1 | 2))?;
+        put(address, allocate(call, Place::Managed, bytes)?)
+    }
+
     release fn cuMemFree_v2(call, address: u64) {
-        free(call, Place::Device, address)
+        free(call, DEVICE, address)
     }
 
     release fn cuMemFreeHost(call, address: u64) {
-        free(call, Place::Pinned, address)
+        free(call, HOST, address)
     }
 
     call fn cuPointerGetAttribute(call, value: *mut u8, which: u32, address: u64) {
         let memory = call.allocation_at(address).ok_or(Status::INVALID_VALUE)?;
-        let memory_type = if memory.place == Place::Device { DEVICE } else { HOST };
+        let memory_type = memory_type_of(memory);
         let answer = match which {
             1 => context_handle(memory.device).to_ne_bytes().to_vec(),
             2 => memory_type.to_ne_bytes().to_vec(),
+            3 => address.to_ne_bytes().to_vec(),
             9 => (memory.device as i32).to_ne_bytes().to_vec(),
-            11 => memory.address.to_ne_bytes().to_vec(),
-            12 => memory.len.to_ne_bytes().to_vec(),
             _ => return Err(Status::INVALID_VALUE),
         };
         // SAFETY: the caller passes room for the attribute's type.
@@ -190,20 +197,14 @@ entry_points! {
     }
 
     call fn cuMemsetD8Async(call, to: u64, value: u8, count: usize, stream: Handle) {
-        fill(call, one_row(to, count), &[value], stream)
+        fill(call, to, count, &[value], stream)
     }
 
     call fn cuMemsetD16Async(call, to: u64, value: u16, count: usize, stream: Handle) {
-        fill(call, one_row(to, count), &value.to_ne_bytes(), stream)
+        fill(call, to, count, &value.to_ne_bytes(), stream)
     }
 
     call fn cuMemsetD32Async(call, to: u64, value: u32, count: usize, stream: Handle) {
-        fill(call, one_row(to, count), &value.to_ne_bytes(), stream)
-    }
-
-    call fn cuMemsetD2D8Async(
-        call, address: u64, pitch: usize, value: u8, width: usize, height: usize, stream: Handle,
-    ) {
-        fill(call, Rows { address, pitch, width, height }, &[value], stream)
+        fill(call, to, count, &value.to_ne_bytes(), stream)
     }
 }

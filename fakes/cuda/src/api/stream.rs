@@ -65,6 +65,13 @@ entry_points! {
         mark.clone().map_or(Ok(()), |mark| call.submit(stream, Work::Wait(mark)))
     }
 
+    call fn cuLaunchHostFunc(
+        call, stream: Handle, function: Option<unsafe extern "C" fn(usize)>, data: usize,
+    ) {
+        let function = function.ok_or(Status::INVALID_VALUE)?;
+        call.submit(stream, Work::Callback { function, data })
+    }
+
     call fn cuEventCreate(call, event: Out<Handle>, flags: u32) {
         let device = call.current()?;
         require(flags < 4)?;

@@ -3,7 +3,7 @@
 use std::alloc::Layout;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::SeqCst};
 
 use super::{State, lock};
 use crate::ptx::Bus;
@@ -17,6 +17,7 @@ const JUNK: u8 = 0xcd;
 pub(crate) enum Place {
     Device,
     Pinned,
+    Managed,
 }
 
 pub(crate) struct Allocation {
@@ -24,6 +25,8 @@ pub(crate) struct Allocation {
     pub len: usize,
     pub device: usize,
     pub place: Place,
+    /// Whether a test has accepted that it will never be freed.
+    pub is_forgiven: AtomicBool,
     bytes: NonNull<u8>,
     layout: Layout,
 }
@@ -66,9 +69,10 @@ impl State {
         unsafe { bytes.write_bytes(JUNK, len) };
         let address = match place {
             Place::Device => DEVICE_ADDRESSES + ((self.new_handle() as u64) << 28) + 256,
-            Place::Pinned => bytes.as_ptr().expose_provenance() as u64,
+            Place::Pinned | Place::Managed => bytes.as_ptr().expose_provenance() as u64,
         };
-        let allocation = Allocation { address, len, device, place, bytes, layout };
+        let is_forgiven = AtomicBool::new(false);
+        let allocation = Allocation { address, len, device, place, is_forgiven, bytes, layout };
         self.allocations.insert(address, Arc::new(allocation));
         Ok(address)
     }
@@ -107,7 +111,7 @@ impl DeviceBus {
         }
         let state = lock();
         let reachable = state.allocation_at(address).filter(|memory| {
-            let near = memory.place == Place::Pinned || memory.device == self.device;
+            let near = memory.place != Place::Device || memory.device == self.device;
             memory.contains(address, bytes) && (near || state.contexts[self.device].reaches_peer)
         });
         let memory = reachable.ok_or(Status::ILLEGAL_ADDRESS)?;

@@ -5,6 +5,7 @@ mod memory;
 mod work;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 
 pub(crate) use call::{CONTEXT_STACK, Call, Injection, call, context_handle, release};
@@ -106,7 +107,9 @@ impl State {
 
     /// What was made on `device` and has not been destroyed.
     pub(crate) fn owned_by(&self, device: usize) -> Vec<String> {
-        let memory = self.allocations.values().filter(|memory| memory.device == device);
+        let memory = self.allocations.values().filter(|memory| {
+            memory.device == device && !memory.is_forgiven.load(Ordering::Relaxed)
+        });
         let memory =
             memory.map(|memory| format!("{} bytes of {:?} memory", memory.len, memory.place));
         let streams = self.streams.iter().filter(|&(&handle, stream)| {

@@ -50,6 +50,7 @@ pub(crate) enum Work {
     Copy { from: Rows, to: Rows },
     Fill { to: Rows, pattern: Vec<u8> },
     Launch { launch: Arc<Launch>, module: Handle },
+    Callback { function: unsafe extern "C" fn(usize), data: usize },
     Record(Mark),
     Wait(Mark),
 }
@@ -66,7 +67,7 @@ impl Work {
                 let (words, _) = launch.parameters.as_chunks();
                 words.iter().any(|word| addresses.contains(&u64::from_le_bytes(*word)))
             }
-            Self::Record(_) | Self::Wait(_) => false,
+            Self::Callback { .. } | Self::Record(_) | Self::Wait(_) => false,
         }
     }
 
@@ -78,8 +79,8 @@ impl Work {
         }
     }
 
-    /// Does a copy or a fill. The lock keeps their memory from being freed meanwhile.
-    fn transfer(&self, state: &State) -> Outcome {
+    /// Does work other than a launch. The lock keeps its memory from being freed meanwhile.
+    fn perform(&self, state: &State) -> Outcome {
         match self {
             Self::Copy { from, to } => {
                 for (source, destination) in from.pointers(state)?.zip(to.pointers(state)?) {
@@ -95,6 +96,8 @@ impl Work {
                     unsafe { destination.copy_from(row.as_ptr(), row.len()) };
                 }
             }
+            // SAFETY: the caller chose the function and its argument.
+            Self::Callback { function, data } => unsafe { function(*data) },
             _ => {}
         }
         Ok(())
@@ -227,7 +230,7 @@ fn serve(handle: Handle, device: usize, wake: &Condvar) {
                 state = lock();
                 outcome
             }
-            work => work.transfer(&state),
+            work => work.perform(&state),
         };
         let fault = &mut state.contexts[device].fault;
         *fault = fault.or(outcome.err());
