@@ -1,1 +1,36 @@
-//! The NVIDIA CUDA back end of xpuhal.
+#![doc = include_str!("../README.md")]
+
+mod compile;
+#[cfg(feature = "cudarc")]
+pub mod cudarc;
+#[cfg(feature = "cust")]
+pub mod cust;
+mod device;
+mod driver;
+mod fence;
+mod memory;
+mod module;
+mod queue;
+mod raw;
+mod recording;
+mod transfer;
+
+pub use device::{count, enable_peer_access, open};
+pub use memory::alloc_managed;
+pub use raw::{
+    adopt_memory, adopt_queue, raw_call_pointer, raw_call_stream, raw_context, raw_function,
+    raw_module, raw_pointer, raw_stream, with_raw_event,
+};
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use hal_core::{Error, ErrorKind};
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidInput, message)
+}
+
+/// No lock of this crate guards anything that a panic could leave half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,50 @@
+//! From what the user has to what the driver can safely load.
+
+mod image;
+mod nvrtc;
+
+use hal_core::{Code, Error, ErrorKind, Result};
+pub(crate) use image::Image;
+
+use crate::driver::sys::CUjit_option::{self, *};
+use crate::invalid;
+
+/// Editors on Windows write it, and neither NVRTC nor the driver takes it.
+const BYTE_ORDER_MARK: &str = "\u{feff}";
+
+/// `architecture` is the device's, such as 90 for `sm_90`.
+pub(crate) fn prepare(code: Code<'_>, options: &[&str], architecture: u32) -> Result<Image> {
+    match code {
+        Code::Source(source) => {
+            let source = source.trim_start_matches(BYTE_ORDER_MARK);
+            Image::new(&nvrtc::compile(source, options, architecture)?, Vec::new())
+        }
+        Code::Binary(bytes) => Image::new(
+            bytes.strip_prefix(BYTE_ORDER_MARK.as_bytes()).unwrap_or(bytes),
+            options.iter().map(|option| jit_option(option)).collect::<Result<_>>()?,
+        ),
+        _ => Err(Error::new(ErrorKind::Unsupported, "CUDA cannot load this kind of code")),
+    }
+}
+
+/// The JIT compiler takes no text, so this translates the options of `ptxas` that it has.
+fn jit_option(option: &str) -> Result<(CUjit_option, usize)> {
+    let number = |prefix| option.strip_prefix(prefix)?.parse::<u16>().ok().map(usize::from);
+    match (option, number("-O"), number("--maxrregcount=")) {
+        ("-g", ..) => Ok((CU_JIT_GENERATE_DEBUG_INFO, 1)),
+        ("-lineinfo", ..) => Ok((CU_JIT_GENERATE_LINE_INFO, 1)),
+        (_, Some(level @ 0..=4), _) => Ok((CU_JIT_OPTIMIZATION_LEVEL, level)),
+        (.., Some(registers)) => Ok((CU_JIT_MAX_REGISTERS, registers)),
+        _ => Err(invalid(format!(
+            "PTX takes the options -O0 to -O4, --maxrregcount=N, -g and -lineinfo, not `{option}`"
+        ))),
+    }
+}
+
+/// Adds a compiler's log, which ends at its first NUL, to an error.
+pub(crate) fn with_log(error: Error, log: &[u8]) -> Error {
+    let log = String::from_utf8_lossy(log.split(|&byte| byte == 0).next().unwrap_or_default());
+    let message = format!("{error}\n{log}");
+    let logged = Error::new(error.kind(), message.trim_end());
+    error.vendor_code().into_iter().fold(logged, Error::with_vendor_code)
+}

@@ -1,0 +1,171 @@
+//! Finds the driver, and makes sure that calling it cannot panic.
+//!
+//! `cudarc` panics when the library or a symbol is missing. So the functions that this crate uses
+//! are listed here, and all are looked up before the first is called.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use hal_core::{Error, ErrorKind, Result};
+use libloading::Library;
+
+use super::{call, get, has_status, sys};
+
+/// In the order in which `cudarc` tries them, so that both find the same file.
+const LIBRARY_NAMES: &[&str] =
+    if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so", "libcuda.so.1"] };
+const OLDEST_VERSION: i32 = 12000;
+/// `cudarc` picks between these by its version feature.
+const ELAPSED_TIME: &str =
+    if sys::CUDA_VERSION < 13000 { "cuEventElapsedTime" } else { "cuEventElapsedTime_v2" };
+
+macro_rules! required_functions {
+    ($($name:ident)*) => {
+        pub(crate) mod functions {
+            pub(crate) use cudarc::driver::sys::{$($name),*};
+        }
+        const REQUIRED_SYMBOLS: &[&str] = &[$(stringify!($name),)* ELAPSED_TIME];
+    };
+}
+
+required_functions! {
+    cuInit cuDriverGetVersion
+    cuDeviceGetCount cuDeviceGet cuDeviceGetName cuDeviceGetAttribute cuDeviceCanAccessPeer
+    cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2
+    cuCtxGetCurrent cuCtxPushCurrent_v2 cuCtxPopCurrent_v2 cuCtxEnablePeerAccess
+    cuMemGetInfo_v2 cuMemAlloc_v2 cuMemAllocManaged cuMemFree_v2 cuMemHostAlloc cuMemFreeHost
+    cuPointerGetAttribute cuMemcpyAsync cuMemcpy2DAsync_v2 cuMemcpyPeerAsync
+    cuMemsetD8Async cuMemsetD16Async cuMemsetD32Async
+    cuStreamCreate cuStreamDestroy_v2 cuStreamGetCtx cuStreamSynchronize cuStreamWaitEvent
+    cuEventCreate cuEventDestroy_v2 cuEventRecord cuEventQuery cuEventSynchronize
+    cuModuleLoadDataEx cuModuleUnload cuModuleGetFunction
+    cuFuncGetAttribute cuFuncSetAttribute cuLaunchKernel cuLaunchHostFunc
+    cuStreamBeginCapture_v2 cuStreamEndCapture cuThreadExchangeStreamCaptureMode
+    cuGraphInstantiateWithFlags cuGraphDestroy cuGraphLaunch cuGraphExecDestroy
+}
+
+/// With the name under which it was found. It is never unloaded.
+static LIBRARY: OnceLock<(&str, Library)> = OnceLock::new();
+static FORKED: AtomicBool = AtomicBool::new(false);
+
+/// Whether this process is a fork of one that had started the driver.
+#[inline]
+pub(crate) fn forked() -> bool {
+    FORKED.load(Ordering::Relaxed)
+}
+
+#[inline]
+pub(super) fn check_not_forked() -> Result<()> {
+    if forked() {
+        let message = "CUDA was started before a fork, and cannot be used in the child";
+        return Err(Error::new(ErrorKind::Unavailable, message));
+    }
+    Ok(())
+}
+
+/// Proof that the driver is loaded, complete and initialised.
+pub(crate) struct Driver {
+    pub name: &'static str,
+    /// The newest CUDA that the driver supports, such as 12040 for 12.4.
+    pub version: i32,
+    pub device_count: usize,
+}
+
+impl Driver {
+    /// Only success is remembered: a later call finds a driver that has become usable.
+    pub(crate) fn get() -> Result<&'static Self> {
+        static DRIVER: OnceLock<Driver> = OnceLock::new();
+        check_not_forked()?;
+        if let Some(driver) = DRIVER.get() {
+            return Ok(driver);
+        }
+        let found = open_first("the CUDA driver", LIBRARY_NAMES)?;
+        let (name, library) = LIBRARY.get_or_init(|| found);
+        let driver = Self::start(name, library).map_err(|error| unusable(name, error))?;
+        Ok(DRIVER.get_or_init(|| driver))
+    }
+
+    fn start(name: &'static str, library: &Library) -> Result<Self> {
+        // An old driver lacks other symbols too, and its age is the better message.
+        require(library, &["cuDriverGetVersion"])?;
+        // SAFETY: the function was found above, and needs no initialisation.
+        let version = unsafe { get!(cuDriverGetVersion(_)) }?;
+        if version < OLDEST_VERSION {
+            let (found, needed) = (dotted(version), dotted(OLDEST_VERSION));
+            let message = format!("the driver is too old: it has CUDA {found}, and needs {needed}");
+            return Err(Error::new(ErrorKind::Unavailable, message));
+        }
+        require(library, REQUIRED_SYMBOLS)?;
+        // SAFETY: the function was found above.
+        unsafe { call!(cuInit(0)) }?;
+        watch_for_fork();
+        // SAFETY: the driver is initialised.
+        let device_count = unsafe { get!(cuDeviceGetCount(_)) }? as usize;
+        Ok(Self { name, version, device_count })
+    }
+
+    /// A function that this crate can do without.
+    ///
+    /// # Safety
+    /// `F` is its type.
+    pub(crate) unsafe fn optional<F: Copy>(name: &str) -> Option<F> {
+        // SAFETY: the caller's promise, and the library is never unloaded.
+        unsafe { symbol(&LIBRARY.get()?.1, name) }.ok()
+    }
+}
+
+/// Loads the first of `names` that the system's search path has.
+pub(crate) fn open_first(what: &str, names: &[&'static str]) -> Result<(&'static str, Library)> {
+    let mut reasons = Vec::new();
+    for &name in names {
+        // SAFETY: these are NVIDIA's libraries, whose initialisers have no preconditions.
+        match unsafe { Library::new(name) } {
+            Ok(library) => return Ok((name, library)),
+            Err(error) => {
+                reasons.push(std::error::Error::source(&error).unwrap_or(&error).to_string())
+            }
+        }
+    }
+    let (names, reasons) = (names.join(" or "), reasons.join("; "));
+    Err(Error::new(ErrorKind::Unavailable, format!("cannot load {what}, {names} ({reasons})")))
+}
+
+/// # Safety
+/// `T` is the symbol's type, and is not used after the library is dropped.
+pub(crate) unsafe fn symbol<T: Copy>(library: &Library, name: &str) -> Result<T> {
+    // SAFETY: the caller's promise.
+    let found = unsafe { library.get::<T>(name) };
+    let missing = |_| Error::new(ErrorKind::Unavailable, format!("the symbol {name} is missing"));
+    found.map(|found| *found).map_err(missing)
+}
+
+fn require(library: &Library, names: &[&str]) -> Result<()> {
+    // SAFETY: any symbol is an address, and the address is not used.
+    names.iter().try_for_each(|name| unsafe { symbol::<*const ()>(library, name) }.map(drop))
+}
+
+fn unusable(name: &str, error: Error) -> Error {
+    let context = if has_status(&error, sys::CUresult::CUDA_ERROR_STUB_LIBRARY) {
+        format!("{name} is the toolkit's stub, so take its folder off the library search path")
+    } else if has_status(&error, sys::CUresult::CUDA_ERROR_NO_DEVICE) {
+        format!("{name} found no device")
+    } else {
+        format!("cannot use {name}")
+    };
+    error.context(context).with_kind(ErrorKind::Unavailable)
+}
+
+pub(crate) fn dotted(version: i32) -> String {
+    format!("{}.{}", version / 1000, version % 1000 / 10)
+}
+
+fn watch_for_fork() {
+    #[cfg(unix)]
+    {
+        extern "C" fn in_child() {
+            FORKED.store(true, Ordering::Relaxed);
+        }
+        // SAFETY: the handler only stores to an atomic, which is allowed after a fork.
+        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    }
+}

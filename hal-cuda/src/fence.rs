@@ -1,0 +1,144 @@
+//! Fences, which are CUDA events. No host callback is involved: those never run after a fault.
+
+use std::mem::ManuallyDrop;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use hal_core::{Result, backend};
+
+use crate::driver::sys::CUevent_flags::{CU_EVENT_BLOCKING_SYNC, CU_EVENT_DISABLE_TIMING};
+use crate::driver::sys::{CUevent, CUresult, CUstream};
+use crate::driver::{Context, Owned, Stall, call, check, forked, functions, get};
+use crate::lock;
+
+/// A wait polls flat out for this long, which covers a short command from launch to end.
+const SPIN: Duration = Duration::from_micros(50);
+/// It then polls and yields, until the time that an interrupt takes to wake a thread hardly counts.
+const YIELD: Duration = Duration::from_millis(4);
+const SPARE_EVENTS: usize = 1024;
+
+/// One queue's events, which are reused because creating one costs more than recording it.
+pub(crate) struct Events {
+    context: Arc<Context>,
+    pub timed: bool,
+    spare: Mutex<Vec<Owned<CUevent>>>,
+}
+
+impl Events {
+    pub(crate) fn new(context: &Arc<Context>, timed: bool) -> Arc<Self> {
+        Arc::new(Self { context: context.clone(), timed, spare: Mutex::default() })
+    }
+
+    /// # Safety
+    /// The context is current, and the stream is its own and alive.
+    pub(crate) unsafe fn record(self: &Arc<Self>, stream: CUstream) -> Result<Recorded> {
+        let spare = lock(&self.spare).pop();
+        let event = spare.map_or_else(|| self.create(), Ok)?;
+        // SAFETY: the caller's promise. A stream that still waits for the event's last recording
+        // is not affected by this one.
+        unsafe { call!(cuEventRecord(event.get(), stream)) }?;
+        Ok(Recorded { event: ManuallyDrop::new(event), home: self.clone() })
+    }
+
+    fn create(&self) -> Result<Owned<CUevent>> {
+        let timing = if self.timed { 0 } else { CU_EVENT_DISABLE_TIMING as u32 };
+        let flags = CU_EVENT_BLOCKING_SYNC as u32 | timing;
+        // SAFETY: `record` has the context current, and the event is new.
+        unsafe { Ok(Owned::new(&self.context, get!(cuEventCreate(_, flags))?)) }
+    }
+}
+
+/// An event that goes back to its queue on drop.
+pub(crate) struct Recorded {
+    event: ManuallyDrop<Owned<CUevent>>,
+    home: Arc<Events>,
+}
+
+impl Drop for Recorded {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        let event = unsafe { ManuallyDrop::take(&mut self.event) };
+        if !forked() {
+            let mut spare = lock(&self.home.spare);
+            if spare.len() < SPARE_EVENTS {
+                spare.push(event);
+            }
+        }
+    }
+}
+
+pub(crate) struct CudaFence {
+    start: Option<Recorded>,
+    end: Recorded,
+    /// The first answer stands, so that a later fault does not undo a success.
+    outcome: OnceLock<Result<()>>,
+    /// Ends when the core has seen the fence report, and drops it.
+    _stall: Option<Stall>,
+}
+
+impl CudaFence {
+    pub(crate) fn new(start: Option<Recorded>, end: Recorded, stall: Option<Stall>) -> Self {
+        Self { start, end, outcome: OnceLock::new(), _stall: stall }
+    }
+
+    pub(crate) fn event(&self) -> CUevent {
+        self.end.event.get()
+    }
+
+    pub(crate) fn context(&self) -> &Context {
+        self.end.event.context()
+    }
+
+    /// Whether the stream has passed the event. The context is current.
+    fn query(&self) -> Result<bool> {
+        // SAFETY: the event is alive.
+        let status = unsafe { functions::cuEventQuery(self.event()) } as u32;
+        if status == CUresult::CUDA_ERROR_NOT_READY as u32 {
+            return Ok(false);
+        }
+        check("cuEventQuery", status).map(|()| true)
+    }
+
+    /// The context is current.
+    fn block(&self) -> Result<()> {
+        let start = Instant::now();
+        while !self.query()? {
+            match start.elapsed() {
+                waited if waited < SPIN => std::hint::spin_loop(),
+                waited if waited < YIELD => std::thread::yield_now(),
+                // SAFETY: the event is alive.
+                _ => return unsafe { call!(cuEventSynchronize(self.event())) },
+            }
+        }
+        Ok(())
+    }
+
+    fn ask<T>(&self, question: fn(&Self) -> Result<T>) -> Result<T> {
+        let answer = self.context().enter_relaxed().and_then(|_current| question(self));
+        answer.map_err(|error| self.context().lost(error))
+    }
+}
+
+// SAFETY: an event completes after all that precedes it in its stream, and every error is `Lost`.
+unsafe impl backend::Fence for CudaFence {
+    fn poll(&self) -> Option<Result<()>> {
+        if let Some(known) = self.outcome.get() {
+            return Some(known.clone());
+        }
+        let outcome = self.ask(Self::query).map(|passed| passed.then_some(())).transpose()?;
+        Some(self.outcome.get_or_init(|| outcome).clone())
+    }
+
+    fn wait(&self) -> Result<()> {
+        let outcome = self.outcome.get().cloned().unwrap_or_else(|| self.ask(Self::block));
+        self.outcome.get_or_init(|| outcome).clone()
+    }
+
+    fn duration(&self) -> Option<Duration> {
+        let start = self.start.as_ref()?.event.get();
+        let _current = self.context().enter_relaxed().ok()?;
+        // SAFETY: both events are alive, and the symbol was looked up with the others.
+        let milliseconds = unsafe { cudarc::driver::result::event::elapsed(start, self.event()) };
+        Duration::try_from_secs_f64(f64::from(milliseconds.ok()?) / 1e3).ok()
+    }
+}

@@ -1,0 +1,150 @@
+//! Takes over memory and streams that were made elsewhere.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use hal_core::{Buffer, Device, Place, Pod, Queue, Result};
+
+use crate::device::context_of;
+use crate::driver::sys::CUmemorytype::{CU_MEMORYTYPE_DEVICE, CU_MEMORYTYPE_HOST};
+use crate::driver::sys::CUpointer_attribute::{self, *};
+use crate::driver::{Context, call};
+use crate::invalid;
+use crate::memory::CudaMemory;
+use crate::queue::CudaQueue;
+
+/// `CU_STREAM_PER_THREAD`, which names another stream on each thread.
+const PER_THREAD_STREAM: usize = 2;
+/// What [`Buffer::map`] may assume of pinned memory, whatever it is cast to.
+const PINNED_ALIGNMENT: usize = 64;
+
+/// Makes a buffer of `len` elements at `address`, without a copy.
+///
+/// `owner` is dropped once no handle or command uses the memory, on a background thread where the
+/// device's context is current; or at once, if this fails.
+///
+/// # Errors
+/// `InvalidInput` unless the driver knows the address as memory of this device, or as mapped
+/// pinned memory, according to `place`; or if it is not aligned for `T`, or pinned memory to 64.
+///
+/// # Safety
+/// - The memory holds `len` initialised elements, and is valid for as long as `owner` lives.
+/// - Work that was using it has ended, and others' later work is ordered with this buffer's.
+pub unsafe fn adopt_memory<T: Pod>(
+    device: &Device,
+    place: Place,
+    address: u64,
+    len: usize,
+    owner: impl Send + Sync + 'static,
+) -> Result<Buffer<T>> {
+    let (context, on_host) = (context_of(device)?, place == Place::Pinned);
+    let mut owner = Guest::new(context, owner);
+    if len == 0 {
+        return device.alloc_in(place, 0);
+    }
+    let alignment = align_of::<T>().max(if on_host { PINNED_ALIGNMENT } else { 1 });
+    if !address.is_multiple_of(alignment as u64) {
+        return Err(invalid(format!("the address {address:#x} is not aligned to {alignment}")));
+    }
+    let refusal = || format!("{address:#x} is not {place:?} memory of {device}");
+    if !lies_in(context, place, address).map_err(|error| error.context(refusal()))? {
+        return Err(invalid(refusal()));
+    }
+    owner.waits_for_stalls = true;
+    // SAFETY: the caller's promise, and the driver has confirmed the place.
+    unsafe {
+        Buffer::adopt(
+            device,
+            Box::new(CudaMemory::new(context, address, on_host, owner)),
+            place,
+            len,
+        )
+    }
+}
+
+fn lies_in(context: &Context, place: Place, address: u64) -> Result<bool> {
+    let ask = |attribute| pointer_attribute(context, attribute, address);
+    let memory_type = ask(CU_POINTER_ATTRIBUTE_MEMORY_TYPE)?;
+    Ok(match place {
+        Place::Pinned => {
+            memory_type == CU_MEMORYTYPE_HOST as u64
+                && ask(CU_POINTER_ATTRIBUTE_DEVICE_POINTER)? == address
+        }
+        _ => {
+            memory_type == CU_MEMORYTYPE_DEVICE as u64
+                && ask(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)? == context.index as u64
+        }
+    })
+}
+
+/// For an attribute of up to eight bytes. CUDA runs only on little-endian hosts.
+pub(crate) fn pointer_attribute(
+    context: &Context,
+    attribute: CUpointer_attribute,
+    address: u64,
+) -> Result<u64> {
+    let _current = context.enter()?;
+    let mut value = 0u64;
+    // SAFETY: the value has room for the attribute, and the driver checks the address.
+    unsafe { call!(cuPointerGetAttribute((&raw mut value).cast(), attribute, address)) }?;
+    Ok(value)
+}
+
+/// Makes a queue of a `CUstream`, which may be the legacy default stream. Commands take their turn
+/// among the work that others put on it.
+///
+/// `owner` is dropped once the queue is gone and idle, as for [`adopt_memory`].
+///
+/// # Errors
+/// `InvalidInput` if the stream is not of the device's primary context, or is the per-thread one.
+///
+/// # Safety
+/// The stream is valid for as long as `owner` lives, and is not captured while the queue uses it.
+pub unsafe fn adopt_queue(
+    device: &Device,
+    stream: *mut c_void,
+    owner: impl Send + Sync + 'static,
+) -> Result<Queue> {
+    let context = context_of(device)?;
+    let owner = Guest::new(context, owner);
+    if stream.addr() == PER_THREAD_STREAM {
+        return Err(invalid(
+            "the per-thread default stream cannot be a queue, which any thread uses",
+        ));
+    }
+    let _current = context.enter()?;
+    let mut home = std::ptr::null_mut();
+    // SAFETY: the caller's promise.
+    unsafe { call!(cuStreamGetCtx(stream.cast(), &raw mut home)) }?;
+    if home != context.handle {
+        return Err(invalid(format!("the stream is not of the primary context of {device}")));
+    }
+    // SAFETY: the caller's promise, and the driver has confirmed the context.
+    unsafe {
+        Ok(Queue::adopt(device, Box::new(CudaQueue::over(context, stream.cast(), false, owner))))
+    }
+}
+
+/// A foreign owner, whose destructor will call the driver.
+struct Guest<T> {
+    owner: Option<T>,
+    context: Arc<Context>,
+    /// As our own frees do. Set only once the drop is sure to be in the background.
+    waits_for_stalls: bool,
+}
+
+impl<T> Guest<T> {
+    fn new(context: &Arc<Context>, owner: T) -> Self {
+        Self { owner: Some(owner), context: context.clone(), waits_for_stalls: false }
+    }
+}
+
+impl<T> Drop for Guest<T> {
+    fn drop(&mut self) {
+        if self.waits_for_stalls {
+            drop(self.context.exclude_stalls());
+        }
+        let _current = self.context.enter_to_release();
+        self.owner = None;
+    }
+}

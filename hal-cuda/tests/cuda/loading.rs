@@ -1,0 +1,110 @@
+//! A driver that cannot be used gives an error that names the cause and the library.
+
+use fake_cuda::isolated;
+use hal_core::ErrorKind::Unavailable;
+use hal_core::Sharing;
+
+use crate::support::{assert_fails, with_device};
+
+#[test]
+fn missing_library() {
+    isolated(|| {
+        // SAFETY: loading NVIDIA's driver has no preconditions.
+        if unsafe { libloading::Library::new("libcuda.so.1") }.is_ok() {
+            return eprintln!("skipped: this machine has a CUDA driver");
+        }
+        assert_fails(hal_cuda::count(), Unavailable, &["libcuda.so.1", "No such file"]);
+        fake_cuda::load();
+        assert_eq!(hal_cuda::count().unwrap(), 2, "a failure is not remembered");
+    });
+}
+
+#[test]
+fn missing_symbol() {
+    isolated(|| {
+        fake_cuda::load_without("cuGraphLaunch");
+        assert_fails(hal_cuda::open(0), Unavailable, &["libcuda.so", "cuGraphLaunch is missing"]);
+    });
+}
+
+#[test]
+fn old_driver_is_named_before_the_symbols_that_it_lacks() {
+    isolated(|| {
+        fake_cuda::load_without("cuGraphLaunch").set_version(11080);
+        assert_fails(hal_cuda::open(0), Unavailable, &["libcuda.so", "too old", "11.8", "12.0"]);
+    });
+}
+
+#[test]
+fn failed_initialisation() {
+    isolated(|| {
+        let driver = fake_cuda::load();
+        for (status, cause) in
+            [(100, "found no device"), (34, "toolkit's stub"), (987, "status 987")]
+        {
+            driver.fail_init(status);
+            let error = assert_fails(hal_cuda::count(), Unavailable, &["libcuda.so", cause]);
+            assert_eq!(error.vendor_code(), Some(status.into()));
+        }
+    });
+}
+
+#[test]
+fn bad_index() {
+    fake_cuda::load();
+    assert_fails(hal_cuda::open(2), Unavailable, &["cuda:2", "libcuda.so found 2"]);
+    assert_fails(hal_cuda::open(1 << 32), Unavailable, &["cuda:4294967296"]);
+}
+
+#[test]
+fn properties_are_the_drivers() {
+    isolated(|| {
+        with_device(|_, device| {
+            let properties = device.properties();
+            assert_eq!(format!("{device} {}", properties.name), "cuda:0 Fake CUDA device 0");
+            assert_eq!(properties.architecture, "sm_120");
+            assert_eq!(properties.driver, "CUDA 13.0 (libcuda.so)");
+            assert_eq!(properties.max_group_size, [1024, 1024, 64]);
+            assert_eq!(properties.max_shared_memory, 99 << 10);
+            assert_eq!(properties.sharing, Sharing::LoadsAndStores);
+            let _held = device.alloc::<u8>(4096)?;
+            let memory = device.memory_info()?;
+            assert_eq!(memory.total - memory.free, 4096);
+            Ok(())
+        });
+    });
+}
+
+#[test]
+fn use_after_fork() {
+    isolated(|| {
+        with_device(|_, device| {
+            let (queue, buffer) = (device.queue()?, device.alloc::<u32>(4)?);
+            let event = queue.fill(&buffer, 1)?;
+            let fence = event.fence()?;
+            // SAFETY: the child only runs the checks below, and exits without unwinding.
+            let child = unsafe { libc::fork() };
+            if child == 0 {
+                // The fake aborts on any call from here, so dropping is put to the test too.
+                let errors = [
+                    hal_cuda::open(1).err(),
+                    device.alloc::<u32>(1).err(),
+                    queue.fill(&buffer, 2).err(),
+                    hal_cuda::enable_peer_access(&device, &device).err(),
+                ];
+                drop((fence, event, buffer, queue, device));
+                let clear = errors
+                    .iter()
+                    .all(|e| e.as_ref().is_some_and(|e| e.to_string().contains("fork")));
+                // SAFETY: always safe.
+                unsafe { libc::_exit(i32::from(!clear)) };
+            }
+            let mut status = -1;
+            // SAFETY: the child is ours.
+            unsafe { libc::waitpid(child, &raw mut status, 0) };
+            assert_eq!(status, 0);
+            assert_eq!(queue.read_to_vec(&buffer)?, [1; 4]);
+            Ok(())
+        });
+    });
+}

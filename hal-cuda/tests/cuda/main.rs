@@ -1,0 +1,13 @@
+//! The back end on the fake driver, which it loads as it would the real one.
+
+#![cfg(target_os = "linux")]
+
+mod contexts;
+mod failures;
+mod faults;
+mod interop;
+mod loading;
+mod modules;
+mod sequences;
+mod support;
+mod transfers;

@@ -1,0 +1,63 @@
+//! Sequences as graphs.
+
+use fake_cuda::isolated;
+use hal_core::{Command, Error, ErrorKind, Place};
+
+use crate::interop::foreign_copy;
+use crate::support::{add, assert_fails, with_device};
+
+#[test]
+fn a_replay_is_one_graph_launch_that_keeps_its_buffers() {
+    isolated(|| {
+        with_device(|driver, device| {
+            let (queue, total, copy) = (device.queue()?, device.alloc(2)?, device.alloc(2)?);
+            let steps = [add(&total, 1)?, add(&total, 10)?, foreign_copy(&total, &copy)?];
+            let sequence = Command::sequence(&device, &steps)?;
+            drop((steps, total));
+            device.reclaim();
+            assert_eq!(queue.read_to_vec(&copy)?, [0, 0], "recording runs nothing");
+            driver.take_calls();
+            for _ in 0..3 {
+                queue.submit(&sequence)?;
+            }
+            let calls = driver.take_calls();
+            assert_eq!((calls["cuGraphLaunch"], calls.get("cuLaunchKernel")), (3, None));
+            drop(sequence);
+            assert_eq!(queue.read_to_vec(&copy)?, [33, 33]);
+            Ok(())
+        });
+    });
+}
+
+#[test]
+fn steps_that_no_graph_can_hold_are_submitted_again() {
+    isolated(|| {
+        with_device(|_, device| {
+            let (queue, near) = (device.queue()?, device.alloc(1)?);
+            let (far, pinned) = (hal_cuda::open(1)?.alloc(1)?, device.alloc_in(Place::Pinned, 1)?);
+            let across =
+                Command::sequence(&device, &[add(&near, 2)?, Command::copy(&near, &far)?])?;
+            let on_host = Command::sequence(&device, &[Command::write(&[7u32], &pinned)?])?;
+            for sequence in [&across, &on_host, &across, &on_host] {
+                queue.submit(sequence)?;
+            }
+            assert_eq!(far.device().queue()?.read_to_vec(&far)?, [4]);
+            assert_eq!(*pinned.map()?, [7]);
+            Ok(())
+        });
+    });
+}
+
+#[test]
+fn a_foreign_call_that_fails_or_panics_ends_the_capture() {
+    isolated(|| {
+        with_device(|_, device| {
+            for call in [|| Err(Error::new(ErrorKind::Lost, "refused")), || panic!("refused")] {
+                // SAFETY: the call enqueues nothing.
+                let step = unsafe { Command::foreign(&device).bind(move |_| call()) }?;
+                assert_fails(Command::sequence(&device, [&step]), ErrorKind::Failed, &["refused"]);
+            }
+            device.check()
+        });
+    });
+}
