@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::backend::{Memory, Span};
 use crate::error::require;
-use crate::track::{Allocation, Block, Handle, Origin, Region, lock};
+use crate::track::{Allocation, Block, Handle, Header, Origin, Region, lock};
 use crate::{Device, Error, ErrorKind, Pod, Result};
 
 /// Where memory lies.
@@ -72,7 +72,7 @@ impl<T: Pod> Buffer<T> {
             origin: Origin::Allocation,
             tracker: Mutex::default(),
         };
-        Self::view(Handle::new(region, None), 0, len)
+        Self::view(Handle::new(Header::new(region)), 0, len)
     }
 
     #[inline]
@@ -182,7 +182,7 @@ impl<T: Pod> Buffer<T> {
             origin: Origin::Part(whole.clone()),
             tracker: Mutex::new(lock(&self.region.tracker).clone()),
         };
-        Self::view(Handle::new(region, None), start, elements.len())
+        Self::view(Handle::new(Header::new(region)), start, elements.len())
     }
 
     /// The back end's view of these bytes, from which it derives raw handles.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use crate::backend::Fence;
@@ -77,6 +77,17 @@ impl Event {
     /// A future of the outcome, for any runtime. An event can also be awaited directly.
     pub fn wait_async(&self) -> EventFuture {
         self.clone().into_future()
+    }
+
+    /// Wakes `waker` once the command has ended, at once if that is known already. Unlike a poll,
+    /// this asks no driver and runs no destructor, and it cannot be withdrawn.
+    pub fn wake_when_finished(&self, waker: &Waker) {
+        match self.op.timeline.upgrade() {
+            // After a fork, nothing ends any more.
+            Some(timeline) if !timeline.device.process().is_current() => {}
+            Some(timeline) if timeline.wake_at(&self.op, &mut None, waker.clone()) => {}
+            _ => waker.wake_by_ref(),
+        }
     }
 
     /// Whether the command is already known to have ended, in any way. This asks no driver and

@@ -6,17 +6,17 @@
 
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::buffer::{byte_len, check_offset};
 use crate::error::require;
-use crate::track::{Handle, Header, Origin, Region, Tracker};
+use crate::track::{Handle, Header, Origin, Region};
 use crate::{Buffer, Event, Pod, Result};
 
 /// Whoever lends memory.
 pub trait Lessor: Send + Sync {
     /// Takes a lease back. It is called once, by the thread that drops the last handle, under no
-    /// lock of the core's. It should not block.
+    /// lock of the core's, and not in the child of a `fork`. It should not block.
     fn give_back(self: Arc<Self>, returned: Returned);
 }
 
@@ -26,7 +26,8 @@ pub trait Lessor: Send + Sync {
 pub struct Returned {
     /// The tag that it was lent with.
     pub tag: usize,
-    /// Commands that may still be using the memory.
+    /// Commands that may still be using the memory. A failure seen through these events is still
+    /// reported by its queue's next [mark](crate::Queue::mark).
     pub pending: Vec<Event>,
     /// Whether the allocation has been [lost](Buffer::is_lost).
     pub is_lost: bool,
@@ -34,13 +35,11 @@ pub struct Returned {
     pub spare: Spare,
 }
 
-/// The bookkeeping of an ended lease, with which the next one needs no heap allocation. It holds
-/// neither memory nor a device. The default one is empty.
+/// The bookkeeping of an ended lease, with which the next one needs no heap allocation. It keeps
+/// its last arena allocated, and is quickest when used for that arena again. The default one is
+/// empty.
 #[derive(Default)]
-pub struct Spare {
-    pub(crate) header: Option<Header>,
-    pub(crate) last_tenant: u64,
-}
+pub struct Spare(pub(crate) Option<Box<Header>>);
 
 impl Spare {
     /// Lends `len` elements of `arena`, from the byte `offset`. Every use of the lease will follow
@@ -70,27 +69,41 @@ impl Spare {
         require!(offset <= room && bytes <= room - offset, "the lease lies outside its arena");
         let start = arena.byte_range().start + offset;
         check_offset::<T>(start)?;
-        let mut tracker = Tracker::default();
-        after.iter().for_each(|event| tracker.inherit(event.op()));
-        let region = Region {
-            allocation: arena.region.allocation.clone(),
-            range: start..start + bytes,
-            tenant: self.next_tenant(),
-            origin: Origin::Lease(lessor, tag),
-            tracker: Mutex::new(tracker),
+        let mut header = match self.0 {
+            Some(header) if Arc::ptr_eq(&header.region.allocation, &arena.region.allocation) => {
+                header
+            }
+            _ => blank_header(arena),
         };
-        Ok(Buffer::view(Handle::new(region, self.header), start, len))
+        let region = &mut header.region;
+        region.range = start..start + bytes;
+        region.tenant = next_tenant(region.tenant);
+        region.origin = Origin::Lease(lessor, tag);
+        let tracker = region.tracker.get_mut().unwrap_or_else(PoisonError::into_inner);
+        after.iter().for_each(|event| tracker.inherit(event.op()));
+        Ok(Buffer::view(Handle::new(header), start, len))
     }
+}
 
-    /// Each spare counts through a range of its own, which saves an atomic operation per lease.
-    #[inline]
-    fn next_tenant(&self) -> u64 {
-        const RANGE: u64 = 1 << 16;
-        static NEXT_RANGE: AtomicU64 = AtomicU64::new(1);
-        match self.last_tenant % RANGE {
-            0 => NEXT_RANGE.fetch_add(RANGE, Ordering::Relaxed),
-            _ => self.last_tenant + 1,
-        }
+#[cold]
+fn blank_header(arena: &Buffer<u8>) -> Box<Header> {
+    Header::new(Region {
+        allocation: arena.region.allocation.clone(),
+        range: 0..0,
+        tenant: 0,
+        origin: Origin::Allocation,
+        tracker: Mutex::default(),
+    })
+}
+
+/// Each spare counts through a range of its own, which saves an atomic operation per lease.
+#[inline]
+fn next_tenant(last: u64) -> u64 {
+    const RANGE: u64 = 1 << 16;
+    static NEXT_RANGE: AtomicU64 = AtomicU64::new(1);
+    match last % RANGE {
+        0 => NEXT_RANGE.fetch_add(RANGE, Ordering::Relaxed),
+        _ => last + 1,
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod block;
 mod fork;
+mod handle;
 mod job;
 mod op;
 mod plan;
@@ -20,11 +21,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use block::Block;
 pub(crate) use fork::Process;
+pub(crate) use handle::{Handle, Header};
 pub use job::Job;
 pub(crate) use op::{Finished, Op};
 pub(crate) use plan::{Effect, Plan};
 pub(crate) use reaper::{Deferred, Reaper};
-pub(crate) use region::{Allocation, Claim, Handle, Header, Mode, Origin, Region, Tracker};
+pub(crate) use region::{Allocation, Claim, Mode, Origin, Region};
 pub(crate) use staging::Staging;
 pub(crate) use timeline::{Patience, Timeline};
 

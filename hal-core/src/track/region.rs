@@ -1,13 +1,13 @@
 //! A range of memory whose hazards are tracked as one.
 
-use std::mem::ManuallyDrop;
-use std::ops::{Deref, Range};
+use std::mem;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use smallvec::SmallVec;
 
-use super::{Block, Op, Patience, lock};
-use crate::lease::{Lessor, Returned, Spare};
+use super::{Block, Handle, Op, Patience, lock};
+use crate::lease::Lessor;
 use crate::{Device, Error, ErrorKind, Event, Result};
 
 /// A block with its device. Commands hold only the block, so that the device can own some.
@@ -82,6 +82,15 @@ impl Tracker {
         }
     }
 
+    fn unfinished(&self) -> impl Iterator<Item = &Arc<Op>> {
+        self.uses.iter().map(|(op, _)| op).filter(|op| !op.is_finished())
+    }
+
+    /// Empties the tracker for another lease.
+    fn hand_over(&mut self) -> Vec<Event> {
+        mem::take(self).unfinished().map(|op| Event::passive(op.clone())).collect()
+    }
+
     pub(crate) fn check_unmapped(&self, mode: Mode) -> Result<()> {
         let mapped = if self.is_mapped_for_writing { Mode::Write } else { Mode::Read };
         if self.mappings > 0 && mode.conflicts_with(mapped) {
@@ -124,71 +133,22 @@ impl Region {
         }
     }
 
+    /// Passes on the uses still pending: to the whole, or for a lease to the caller, with its
+    /// lessor and tag.
     #[inline]
-    fn end(self, header: Option<Header>) {
-        let tracker = self.tracker.into_inner().unwrap_or_else(PoisonError::into_inner);
-        let pending = tracker.uses.iter().map(|(op, _)| op).filter(|op| !op.is_finished());
-        match self.origin {
-            Origin::Allocation => {}
+    pub(super) fn end(&mut self) -> Option<(Arc<dyn Lessor>, usize, Vec<Event>)> {
+        let tracker = self.tracker.get_mut().unwrap_or_else(PoisonError::into_inner);
+        match mem::replace(&mut self.origin, Origin::Allocation) {
+            Origin::Allocation => None,
             Origin::Part(whole) => {
-                let mut tracker = lock(&whole.tracker);
-                pending.for_each(|op| tracker.inherit(op));
+                let mut whole = lock(&whole.tracker);
+                tracker.unfinished().for_each(|op| whole.inherit(op));
+                None
             }
-            Origin::Lease(lessor, tag) => {
-                let pending = pending.map(|op| Event::passive(op.clone())).collect();
-                let is_lost = self.allocation.block.check_not_lost().is_err();
-                let spare = Spare { header, last_tenant: self.tenant };
-                // The lessor may want to free the memory, and then nothing else should hold it.
-                drop(self.allocation);
-                lessor.give_back(Returned { tag, pending, is_lost, spare });
+            Origin::Lease(lessor, tag) if tracker.uses.is_empty() => {
+                Some((lessor, tag, Vec::new()))
             }
-        }
-    }
-}
-
-/// The heap cell of a region, which a lessor reuses while it is empty.
-pub(crate) type Header = Arc<Option<Region>>;
-
-/// A user's hold on a region. Commands in flight hold none, so a lease can end before they do.
-#[derive(Clone)]
-pub(crate) struct Handle(ManuallyDrop<Header>);
-
-impl Handle {
-    #[inline]
-    pub(crate) fn new(region: Region, spare: Option<Header>) -> Self {
-        let mut header = spare.unwrap_or_default();
-        *Arc::get_mut(&mut header).expect("a spare header is not shared") = Some(region);
-        Self(ManuallyDrop::new(header))
-    }
-
-    pub(crate) fn is_unique(&mut self) -> bool {
-        Arc::get_mut(&mut self.0).is_some()
-    }
-
-    pub(crate) fn address(&self) -> usize {
-        Arc::as_ptr(&self.0).addr()
-    }
-}
-
-impl Deref for Handle {
-    type Target = Region;
-
-    #[inline]
-    fn deref(&self) -> &Region {
-        Option::as_ref(&self.0).expect("a header is emptied only by its last handle")
-    }
-}
-
-impl Drop for Handle {
-    #[inline]
-    fn drop(&mut self) {
-        // SAFETY: the field is not used again.
-        let mut header = unsafe { ManuallyDrop::take(&mut self.0) };
-        if let Some(region) = Arc::get_mut(&mut header).and_then(Option::take) {
-            region.end(Some(header));
-        } else if let Some(Some(region)) = Arc::into_inner(header) {
-            // Another handle went at the same moment, and the header went with the last of us.
-            region.end(None);
+            Origin::Lease(lessor, tag) => Some((lessor, tag, tracker.hand_over())),
         }
     }
 }

@@ -29,7 +29,7 @@ impl Timeline {
     }
 
     /// Arranges for `waker` to be woken when `op` finishes. False if it already has.
-    pub(super) fn wake_at(&self, op: &Op, ticket: &mut Option<u64>, waker: Waker) -> bool {
+    pub(crate) fn wake_at(&self, op: &Op, ticket: &mut Option<u64>, waker: Waker) -> bool {
         let mut pending = lock(&self.pending);
         if op.is_finished() {
             return false;

@@ -1,0 +1,95 @@
+//! Shared ownership of a region. Unlike an `Arc`, it lets the last owner keep the heap cell, and an
+//! only owner let go without an atomic write. Pools depend on both for their speed.
+
+use std::ops::Deref;
+use std::ptr::NonNull;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+
+use super::Region;
+use crate::lease::{Returned, Spare};
+
+/// The heap cell of a region.
+pub(crate) struct Header {
+    handles: AtomicUsize,
+    pub(crate) region: Region,
+}
+
+impl Header {
+    pub(crate) fn new(region: Region) -> Box<Self> {
+        Box::new(Self { handles: AtomicUsize::new(0), region })
+    }
+
+    #[inline]
+    fn end(mut self: Box<Self>) {
+        // After a fork, the lessor's locks may be held by threads that no longer exist.
+        if let Some((lessor, tag, pending)) = self.region.end()
+            && self.region.allocation.device.process().is_current()
+        {
+            let is_lost = self.region.allocation.block.check_not_lost().is_err();
+            lessor.give_back(Returned { tag, pending, is_lost, spare: Spare(Some(self)) });
+        }
+    }
+}
+
+/// A user's hold on a region. Commands in flight hold none, so a lease can end before they do.
+pub(crate) struct Handle(NonNull<Header>);
+
+// SAFETY: a handle shares its header as an `Arc` would, and a header is `Send` and `Sync`.
+unsafe impl Send for Handle {}
+// SAFETY: as above.
+unsafe impl Sync for Handle {}
+
+impl Handle {
+    #[inline]
+    pub(crate) fn new(mut header: Box<Header>) -> Self {
+        *header.handles.get_mut() = 1;
+        Self(NonNull::from(Box::leak(header)))
+    }
+
+    /// If so, whatever other handles did is visible.
+    #[inline]
+    pub(crate) fn is_unique(&mut self) -> bool {
+        self.header().handles.load(Acquire) == 1
+    }
+
+    pub(crate) fn address(&self) -> usize {
+        self.0.addr().get()
+    }
+
+    #[inline]
+    fn header(&self) -> &Header {
+        // SAFETY: the header lives, and is only shared, for as long as it has a handle.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl Clone for Handle {
+    #[inline]
+    fn clone(&self) -> Self {
+        // Forgotten clones must not wrap the count around.
+        if self.header().handles.fetch_add(1, Relaxed) > isize::MAX as usize {
+            std::process::abort();
+        }
+        Self(self.0)
+    }
+}
+
+impl Deref for Handle {
+    type Target = Region;
+
+    #[inline]
+    fn deref(&self) -> &Region {
+        &self.header().region
+    }
+}
+
+impl Drop for Handle {
+    #[inline]
+    fn drop(&mut self) {
+        if self.is_unique() || self.header().handles.fetch_sub(1, AcqRel) == 1 {
+            // SAFETY: `new` leaked this box, and no other handle to it is left.
+            unsafe { Box::from_raw(self.0.as_ptr()) }.end();
+        }
+    }
+}
