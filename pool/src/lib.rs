@@ -1,11 +1,23 @@
 //! Bounded, blocking pools of device memory.
 
+mod acquire;
+mod clock;
+mod pool;
+mod report;
+mod shared;
+mod store;
+mod trace;
+
 #[cfg(feature = "ascend")]
 pub use hal_ascend as ascend;
 pub use hal_core as hal;
+pub use hal_core::{Error, ErrorKind, Place, Result};
 #[cfg(feature = "cpu")]
 pub use hal_cpu as cpu;
 #[cfg(feature = "cuda")]
 pub use hal_cuda as cuda;
 #[cfg(feature = "opencl")]
 pub use hal_opencl as opencl;
+pub use pool::Pool;
+pub use report::{Holder, Stats};
+pub use trace::Trace;

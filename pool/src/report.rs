@@ -1,0 +1,150 @@
+//! What a pool says about itself.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fmt::{self, Write};
+use std::panic::Location;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hal_core::{Error, ErrorKind};
+
+use crate::clock::Stamp;
+use crate::shared::Caller;
+
+/// How many holders a timeout names.
+const NAMED_HOLDERS: usize = 8;
+
+/// A pool's figures at one moment. Peaks and counts run from its creation.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The budget, if there is one: rounded down to the device's alignment, less what was lost.
+    pub budget_bytes: Option<usize>,
+    /// Buffers that have been handed out and have not come back.
+    pub live_buffers: usize,
+    /// Their sizes, as requested.
+    pub live_bytes: usize,
+    /// The most that was live at once.
+    pub peak_live_bytes: usize,
+    /// What the pool holds of the driver's memory. It never exceeds the budget.
+    pub reserved_bytes: usize,
+    /// The most that was reserved at once.
+    pub peak_reserved_bytes: usize,
+    /// Reserved memory that any queue can have now.
+    pub free_bytes: usize,
+    /// The largest buffer that fits in that memory.
+    pub largest_free_block: usize,
+    /// Memory that has come back, but that commands may still use.
+    pub pending_bytes: usize,
+    /// Memory that was lost with a device. It is neither reserved nor ever used again.
+    pub lost_bytes: usize,
+    /// Requests that are in line now.
+    pub waiting: usize,
+    /// Requests that have had to wait.
+    pub waits: u64,
+    /// Those of them that timed out.
+    pub timeouts: u64,
+    /// Allocations that the driver has made for the pool.
+    pub driver_allocations: u64,
+    /// Those of them that the pool has given back.
+    pub driver_frees: u64,
+}
+
+/// The live buffers that were taken at one call site under one label.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Holder {
+    /// From [`Pool::labelled`](crate::Pool::labelled).
+    pub label: Option<Arc<str>>,
+    /// The call that took them.
+    pub site: &'static Location<'static>,
+    /// How many there are.
+    pub buffers: usize,
+    /// Their sizes, as requested.
+    pub bytes: usize,
+    /// How long the oldest has been held, to within a few milliseconds.
+    pub age: Duration,
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { label, site, buffers, bytes, age } = self;
+        if let Some(label) = label {
+            write!(f, "{label:?} at ")?;
+        }
+        write!(f, "{site} holds {}", Bytes(*bytes))?;
+        match buffers {
+            1 => write!(f, ", taken {age:.1?} ago"),
+            _ => write!(f, " in {buffers} buffers, the oldest taken {age:.1?} ago"),
+        }
+    }
+}
+
+/// Groups tenants, those that hold the most first.
+pub(crate) fn holders(tenants: Vec<(usize, Caller)>) -> Vec<Holder> {
+    let (now, mut groups) = (Stamp::now(), BTreeMap::new());
+    for (bytes, Caller { site, label, since }) in tenants {
+        let blank = Holder { label, site, buffers: 0, bytes: 0, age: Duration::ZERO };
+        let holder = groups.entry((blank.label.clone(), site)).or_insert(blank);
+        holder.buffers += 1;
+        holder.bytes += bytes;
+        holder.age = holder.age.max(now.since(since));
+    }
+    let mut holders: Vec<_> = groups.into_values().collect();
+    holders.sort_by_key(|holder| Reverse(holder.bytes));
+    holders
+}
+
+pub(crate) fn timeout(sizes: &[usize], stats: &Stats, ahead: usize, holders: &[Holder]) -> Error {
+    let mut message = String::new();
+    describe_wait(&mut message, sizes, stats, ahead, holders).expect("a string takes any text");
+    Error::new(ErrorKind::TimedOut, message)
+}
+
+fn describe_wait(
+    to: &mut String,
+    sizes: &[usize],
+    stats: &Stats,
+    ahead: usize,
+    holders: &[Holder],
+) -> fmt::Result {
+    let asked = Bytes(sizes.iter().copied().fold(0, usize::saturating_add));
+    write!(to, "timed out waiting for {asked}")?;
+    if sizes.len() > 1 {
+        write!(to, " in {} buffers", sizes.len())?;
+    }
+    let [free, reserved, largest] =
+        [stats.free_bytes, stats.reserved_bytes, stats.largest_free_block].map(Bytes);
+    write!(to, ": {free} free of {reserved} reserved (largest block {largest}")?;
+    match stats.budget_bytes {
+        Some(budget) => write!(to, ", budget {})", Bytes(budget))?,
+        None => write!(to, ")")?,
+    }
+    if stats.pending_bytes > 0 {
+        write!(to, "; {} returned but still in use by the device", Bytes(stats.pending_bytes))?;
+    }
+    if ahead > 0 {
+        write!(to, "; {ahead} ahead in line")?;
+    }
+    let (named, others) = holders.split_at(holders.len().min(NAMED_HOLDERS));
+    named.iter().try_for_each(|holder| write!(to, "; {holder}"))?;
+    if !others.is_empty() {
+        let bytes = Bytes(others.iter().map(|holder| holder.bytes).sum());
+        write!(to, "; {} more hold {bytes}", others.len())?;
+    }
+    Ok(())
+}
+
+/// A size for people to read.
+struct Bytes(usize);
+
+impl fmt::Display for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+        match units.into_iter().find(|(shift, _)| self.0 >> shift > 0) {
+            Some((shift, unit)) => write!(f, "{:.2} {unit}", self.0 as f64 / f64::from(1 << shift)),
+            None => write!(f, "{} B", self.0),
+        }
+    }
+}

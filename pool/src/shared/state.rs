@@ -1,0 +1,219 @@
+//! What a pool's lock guards, and who is given which memory.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use hal_core::lease::Spare;
+use hal_core::{Buffer, Error, ErrorKind, Event, Pod, Queue};
+
+use super::ledger::Ledger;
+use super::line::{Answer, Key, Line};
+use super::{Caller, Chore, Order, Shared};
+use crate::Stats;
+use crate::store::{Growth, Id, Pending, Piece, Reuse, Shortfall, Store};
+
+/// How many waiters that cannot be served are looked past, which bounds the cost of a return.
+const LOOK_AHEAD: usize = 16;
+
+pub(crate) struct State {
+    pub(crate) ledger: Ledger,
+    pub(crate) store: Store,
+    pub(super) pending: Pending,
+    pub(super) line: Line,
+    pub(super) chores: Vec<Chore>,
+    pub(crate) is_closed: bool,
+    /// Whether some thread is in the driver's allocator. One at a time keeps the budget strict.
+    pub(super) is_growing: bool,
+}
+
+impl State {
+    pub(super) fn new(store: Store) -> Self {
+        Self {
+            ledger: Ledger::default(),
+            store,
+            pending: Pending::default(),
+            line: Line::default(),
+            chores: Vec::new(),
+            is_closed: false,
+            is_growing: false,
+        }
+    }
+
+    /// The quick way to one buffer, which is open while nobody waits.
+    #[inline(always)]
+    pub(crate) fn take_at_once<T: Pod>(
+        &mut self,
+        shared: &Arc<Shared>,
+        len: usize,
+        queue: &Queue,
+        caller: Caller,
+    ) -> Option<Buffer<T>> {
+        if self.is_closed || !self.line.is_empty() {
+            return None;
+        }
+        let bytes = len * size_of::<T>();
+        if self.pending.is_empty() {
+            let id = self.store.take_free(bytes)?;
+            return Some(self.lend(shared, id, len, &[], caller));
+        }
+        self.sweep();
+        let pieces = self.claim(bytes, queue, false)?;
+        Some(self.lend_joined(shared, pieces, len, caller))
+    }
+
+    #[inline(always)]
+    pub(super) fn take_back(&mut self, id: Id, uses: Vec<Event>, spare: Spare) {
+        self.ledger.note_return(id);
+        self.store.locate(id).0.spares.push(spare);
+        self.put_back(Piece { id, uses });
+    }
+
+    /// Answers the waiters that can be answered, up to one for which the pool should grow.
+    pub(super) fn serve(&mut self, shared: &Arc<Shared>) -> Option<(Key, Growth)> {
+        self.sweep();
+        let (mut last, mut passed) = (0, 0);
+        while passed < LOOK_AHEAD
+            && let Some((key, waiter)) = self.line.eligible_after(last)
+        {
+            last = key;
+            let order = waiter.order.clone();
+            match self.try_answer(shared, &order) {
+                Ok(answer) => self.answer(key, answer),
+                Err(shortfall) => match self.store.plan_growth(&shortfall) {
+                    Some(growth) if !self.is_growing => return Some((key, growth)),
+                    _ => passed += 1,
+                },
+            }
+        }
+        if !self.line.is_empty() {
+            self.chores.extend(self.pending.unwatched().map(Chore::Watch));
+        }
+        None
+    }
+
+    /// [`serve`](Self::serve), for a caller that must not block in the driver.
+    #[inline(never)]
+    pub(crate) fn serve_and_nudge(&mut self, shared: &Arc<Shared>) {
+        if let Some((key, _)) = self.serve(shared) {
+            self.nudge(key);
+        }
+    }
+
+    /// Wakes a waiter, so that it grows the pool.
+    pub(super) fn nudge(&mut self, key: Key) {
+        self.chores.extend(self.line.waker(key).and_then(Option::take).map(Chore::Wake));
+    }
+
+    pub(super) fn answer(&mut self, key: Key, answer: Answer) {
+        self.chores.extend(self.line.answer(key, answer).map(Chore::Wake));
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        let (free_bytes, largest_free_block) = self.store.free_bytes();
+        Stats {
+            budget_bytes: self.store.budget(),
+            reserved_bytes: self.store.bytes(false),
+            lost_bytes: self.store.bytes(true),
+            pending_bytes: self.pending.usable(Reuse::Any).map(|id| self.store.size_of(id)).sum(),
+            free_bytes,
+            largest_free_block,
+            waiting: self.line.len(),
+            ..self.ledger.totals
+        }
+    }
+
+    pub(super) fn check_open(&self, shared: &Shared) -> hal_core::Result<()> {
+        if self.is_closed {
+            return Err(Error::new(ErrorKind::Closed, "the pool is closed"));
+        }
+        shared.device.check()
+    }
+
+    /// Frees the blocks that the device is known to have finished with.
+    fn sweep(&mut self) {
+        while let Some((id, mut ended)) = self.pending.pop_progressed() {
+            let uses = ended.extract_if(.., |event| !event.is_finished()).collect();
+            self.chores.push(Chore::Drop(ended));
+            self.put_back(Piece { id, uses });
+        }
+    }
+
+    #[inline(always)]
+    fn put_back(&mut self, Piece { id, uses }: Piece) {
+        if uses.is_empty() { self.store.free(id) } else { self.pending.insert(id, uses) }
+    }
+
+    /// Lends all of an order, refuses it for good, or leaves everything as it was.
+    fn try_answer(&mut self, shared: &Arc<Shared>, order: &Order) -> Result<Answer, Shortfall> {
+        if let Err(error) = self.check_open(shared) {
+            return Ok(Err(error));
+        }
+        let mut largest_first: Vec<_> = order.sizes.iter().copied().enumerate().collect();
+        largest_first.sort_by_key(|&(_, bytes)| Reverse(bytes));
+        let (mut claims, mut shortfall) = (Vec::new(), Shortfall::default());
+        for (index, bytes) in largest_first {
+            match self.claim(bytes, &order.queue, order.behind_events) {
+                Some(pieces) => {
+                    shortfall.placed.push((self.store.arena_of(pieces[0].id), bytes));
+                    claims.push((index, pieces));
+                }
+                None => shortfall.missing.push(bytes),
+            }
+        }
+        if !shortfall.missing.is_empty() {
+            let pieces = claims.into_iter().rev().flat_map(|(_, pieces)| pieces);
+            pieces.for_each(|piece| self.put_back(piece));
+            let refusal = self.store.check_possible(&order.sizes).err();
+            return refusal.map(Err).ok_or(shortfall);
+        }
+        claims.sort_by_key(|&(index, _)| index);
+        let lend = |(index, pieces): (usize, _)| {
+            self.lend_joined(shared, pieces, order.sizes[index], order.caller.renewed())
+        };
+        Ok(Ok(claims.into_iter().map(lend).collect()))
+    }
+
+    /// Takes the memory that will hold `queue` up the least.
+    fn claim(&mut self, bytes: usize, queue: &Queue, behind_events: bool) -> Option<Vec<Piece>> {
+        let Self { store, pending, .. } = self;
+        let free = store.take_free(bytes).map(|id| vec![Piece { id, uses: Vec::new() }]);
+        free.or_else(|| store.take_pending(bytes, pending, Reuse::On(queue)))
+            .or_else(|| behind_events.then(|| store.take_pending(bytes, pending, Reuse::Any))?)
+    }
+
+    fn lend_joined<T: Pod>(
+        &mut self,
+        shared: &Arc<Shared>,
+        pieces: Vec<Piece>,
+        len: usize,
+        caller: Caller,
+    ) -> Buffer<T> {
+        let Piece { id, uses } = self.store.join(pieces);
+        let buffer = self.lend(shared, id, len, &uses, caller);
+        if !uses.is_empty() {
+            self.chores.push(Chore::Drop(uses));
+        }
+        buffer
+    }
+
+    /// `id` has just been taken from the store, and `uses` came with it.
+    #[inline(always)]
+    fn lend<T: Pod>(
+        &mut self,
+        shared: &Arc<Shared>,
+        id: Id,
+        len: usize,
+        uses: &[Event],
+        caller: Caller,
+    ) -> Buffer<T> {
+        self.ledger.note_loan(id, len * size_of::<T>(), caller);
+        let (arena, offset) = self.store.locate(id);
+        let spare = arena.spares.pop().unwrap_or_default();
+        // SAFETY: the store gives a block to nobody else until `take_back` returns it, and no
+        // handle to an arena leaves the pool. A block is free only once its uses have ended, and
+        // is otherwise taken with them. An arena is a whole allocation.
+        let lease =
+            unsafe { spare.lend(&arena.memory, offset, len, uses, shared.clone(), id as usize) };
+        lease.expect("a block lies in its arena, and the request's alignment has been checked")
+    }
+}

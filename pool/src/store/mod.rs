@@ -1,0 +1,183 @@
+//! Which bytes are free, and how to get more. Nothing here locks, waits or calls a driver.
+//!
+//! A store hands each block to one owner at a time, and blocks never overlap. The soundness of
+//! leases rests on that.
+
+mod bins;
+mod blocks;
+mod growth;
+mod heap;
+mod pending;
+mod slots;
+
+use hal_core::lease::Spare;
+use hal_core::{Buffer, Error, ErrorKind, Event, Result};
+
+pub(crate) use self::heap::Heap;
+pub(crate) use self::pending::{Pending, Reuse};
+pub(crate) use self::slots::Slots;
+
+/// Names a block. Ids are small, so tables are indexed by them.
+pub(crate) type Id = u32;
+
+/// One driver allocation.
+pub(crate) struct Arena {
+    pub(crate) memory: Buffer<u8>,
+    /// Each keeps the memory allocated, so they go when the arena does.
+    pub(crate) spares: Vec<Spare>,
+}
+
+impl Arena {
+    fn new(memory: Buffer<u8>) -> Self {
+        Self { memory, spares: Vec::new() }
+    }
+}
+
+/// A block that has been taken, with the commands that may still use it.
+pub(crate) struct Piece {
+    pub(crate) id: Id,
+    pub(crate) uses: Vec<Event>,
+}
+
+/// How far a request got.
+#[derive(Default)]
+pub(crate) struct Shortfall {
+    /// The arena and size of each buffer that found a place.
+    pub(crate) placed: Vec<(usize, usize)>,
+    /// The sizes of the others, largest first.
+    pub(crate) missing: Vec<usize>,
+}
+
+/// A driver allocation that would help.
+pub(crate) struct Growth {
+    pub(crate) wanted: usize,
+    /// What will do if the driver is short of memory.
+    pub(crate) least: usize,
+    /// Idle arenas that have to go first, in ascending order.
+    pub(crate) evicted: Vec<usize>,
+}
+
+pub(crate) enum Store {
+    Heap(Heap),
+    Slots(Slots),
+}
+
+macro_rules! either {
+    ($store:expr, $name:ident => $call:expr) => {
+        match $store {
+            Store::Heap($name) => $call,
+            Store::Slots($name) => $call,
+        }
+    };
+}
+
+impl Store {
+    /// Takes a block that no command uses.
+    #[inline]
+    pub(crate) fn take_free(&mut self, bytes: usize) -> Option<Id> {
+        either!(self, store => store.take_free(bytes))
+    }
+
+    /// Takes adjacent blocks, of which some are pending, in the order of their addresses.
+    pub(crate) fn take_pending(
+        &mut self,
+        bytes: usize,
+        pending: &mut Pending,
+        reuse: Reuse<'_>,
+    ) -> Option<Vec<Piece>> {
+        either!(self, store => store.take_pending(bytes, pending, reuse))
+    }
+
+    /// Makes one block of what [`take_pending`](Self::take_pending) gave.
+    pub(crate) fn join(&mut self, pieces: Vec<Piece>) -> Piece {
+        let whole = pieces.into_iter().reduce(|mut whole, next| {
+            if let Self::Heap(heap) = self {
+                heap.join(whole.id, next.id);
+            }
+            whole.uses.extend(next.uses);
+            whole
+        });
+        whole.expect("a claim has at least one piece")
+    }
+
+    /// Puts back a block that no command uses.
+    #[inline]
+    pub(crate) fn free(&mut self, id: Id) {
+        either!(self, store => store.free(id));
+    }
+
+    /// A block's arena, and its offset there.
+    #[inline]
+    pub(crate) fn locate(&mut self, id: Id) -> (&mut Arena, usize) {
+        either!(self, store => store.locate(id))
+    }
+
+    /// The number of a block's arena, which holds until an arena is removed.
+    pub(crate) fn arena_of(&self, id: Id) -> usize {
+        match self {
+            Self::Heap(heap) => heap.arena_of(id),
+            Self::Slots(_) => id as usize,
+        }
+    }
+
+    pub(crate) fn size_of(&self, id: Id) -> usize {
+        either!(self, store => store.size_of(id))
+    }
+
+    /// Refuses buffers that would not fit together even if all others came back.
+    pub(crate) fn check_possible(&self, sizes: &[usize]) -> Result<()> {
+        let limit = either!(self, store => store.largest_arena);
+        if let Some(bytes) = sizes.iter().find(|&&bytes| bytes > limit) {
+            let message =
+                format!("the device allocates at most {limit} bytes at once, not {bytes}");
+            return Err(Error::new(ErrorKind::OutOfMemory, message));
+        }
+        either!(self, store => store.check_possible(sizes))
+    }
+
+    /// `None` if no allocation can help until more comes back.
+    pub(crate) fn plan_growth(&self, shortfall: &Shortfall) -> Option<Growth> {
+        either!(self, store => store.plan_growth(shortfall))
+    }
+
+    /// The next step towards a reservation, or `None` once it is made.
+    pub(crate) fn plan_reserve(&self, bytes: usize) -> Result<Option<Growth>> {
+        either!(self, store => store.plan_reserve(bytes))
+    }
+
+    pub(crate) fn add(&mut self, memory: Buffer<u8>) {
+        either!(self, store => store.add(Arena::new(memory)));
+    }
+
+    /// The arenas that are wholly free, in ascending order.
+    pub(crate) fn idle(&self) -> Vec<usize> {
+        either!(self, store => store.idle())
+    }
+
+    /// Removes idle arenas, given in ascending order.
+    pub(crate) fn remove(&mut self, arenas: &[usize]) -> Vec<Arena> {
+        either!(self, store => store.remove(arenas))
+    }
+
+    /// The bytes in lost arenas, or in the others.
+    pub(crate) fn bytes(&self, lost: bool) -> usize {
+        either!(self, store => total_bytes(store.arenas(), lost))
+    }
+
+    /// The bytes in free blocks, and the most that one of them can hold.
+    pub(crate) fn free_bytes(&self) -> (usize, usize) {
+        let add = |(sum, largest): (usize, usize), size| (sum + size, largest.max(size));
+        either!(self, store => store.free_sizes().fold((0, 0), add))
+    }
+
+    pub(crate) fn budget(&self) -> Option<usize> {
+        match self {
+            Self::Heap(heap) => heap.budget(),
+            Self::Slots(_) => None,
+        }
+    }
+}
+
+fn total_bytes<'a>(arenas: impl Iterator<Item = &'a Arena>, lost: bool) -> usize {
+    arenas.filter(|arena| arena.memory.is_lost() == lost).map(|arena| arena.memory.len()).sum()
+}

@@ -1,0 +1,4 @@
+//! The pools, through their public API.
+
+mod budget;
+mod support;
