@@ -6,6 +6,12 @@ use crate::status::{Outcome, Status, require};
 
 const DISABLE_TIMING: u32 = 2;
 
+/// Whatever the flags, it does not synchronise with the null stream.
+fn create_stream(call: &mut Call, flags: u32) -> Outcome<Handle> {
+    let device = call.current()?;
+    require(flags <= 1).map(|()| call.create_stream(device))
+}
+
 /// Whether the event is timed, and where it was last recorded.
 fn event(call: &mut Call, handle: Handle) -> Outcome<(bool, Option<Mark>)> {
     match call.object(handle)? {
@@ -25,9 +31,11 @@ fn elapsed_milliseconds(call: &mut Call, start: Handle, end: Handle) -> Outcome<
 
 entry_points! {
     call fn cuStreamCreate(call, stream: Out<Handle>, flags: u32) {
-        let device = call.current()?;
-        require(flags <= 1)?;
-        put(stream, call.create_stream(device))
+        put(stream, create_stream(call, flags)?)
+    }
+
+    call fn cuStreamCreateWithPriority(call, stream: Out<Handle>, flags: u32, _priority: i32) {
+        put(stream, create_stream(call, flags)?)
     }
 
     release fn cuStreamDestroy_v2(call, stream: Handle) {
