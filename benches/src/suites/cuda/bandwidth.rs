@@ -1,0 +1,106 @@
+//! Large copies, and the histogram kernel of `stats`.
+
+use cudarc::driver::sys;
+use hal_core::{Buffer, Command, Grid, Place};
+
+use super::gpu::{Gpu, expect};
+use crate::{Contest, Result, Workload};
+
+const HISTOGRAM_PTX: &str = include_str!("../../../../cli/src/stats/kernels/histogram.ptx");
+const TRANSFER_BYTES: usize = 256 << 20;
+const HISTOGRAM_PIXELS: usize = (1 << 30) / 3;
+
+pub(super) fn upload() -> Result<Contest> {
+    transfer(Place::Pinned, Place::Device)
+}
+
+pub(super) fn download() -> Result<Contest> {
+    transfer(Place::Device, Place::Pinned)
+}
+
+fn transfer(source: Place, target: Place) -> Result<Contest> {
+    let gpu = Gpu::open()?;
+    let from = gpu.device.alloc_in::<u8>(source, TRANSFER_BYTES)?;
+    let to = gpu.device.alloc_in(target, TRANSFER_BYTES)?;
+    gpu.queue.fill(&from, 0x5a)?.wait()?;
+    let direct = direct_copy(gpu.clone(), from.clone(), to.clone());
+    let ours = move |count| {
+        checked_copy(&gpu, &from, &to, || {
+            gpu.time_ours(count, |queue| Ok(queue.copy(&from, &to)?.wait()?))
+        })
+    };
+    Ok(Contest::new(ours).peer("direct", direct).bytes(TRANSFER_BYTES as u64))
+}
+
+fn direct_copy(gpu: Gpu, from: Buffer<u8>, to: Buffer<u8>) -> Workload {
+    Box::new(move |count| {
+        let (source, target) = (hal_cuda::raw_pointer(&from)?, hal_cuda::raw_pointer(&to)?);
+        // SAFETY: the buffers have the same length, and nothing else uses them meanwhile.
+        let copy =
+            |stream| Ok(unsafe { sys::cuMemcpyAsync(target, source, to.len(), stream) }.result()?);
+        checked_copy(&gpu, &from, &to, || gpu.time_peer_waiting(count, copy))
+    })
+}
+
+/// Spoils the end of `to`, and checks that `copy` mends it.
+fn checked_copy<T>(
+    gpu: &Gpu,
+    from: &Buffer<u8>,
+    to: &Buffer<u8>,
+    copy: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let (from, to) = (from.slice(from.len() - 64..)?, to.slice(to.len() - 64..)?);
+    let wanted = gpu.queue.read_to_vec(&from)?;
+    gpu.queue.fill(&to, !wanted[0])?.wait()?;
+    let outcome = copy()?;
+    expect(gpu.queue.read_to_vec(&to)?, wanted).map(|()| outcome)
+}
+
+pub(super) fn histogram_of_photo() -> Result<Contest> {
+    histogram(Gpu::open()?, &photo()?)
+}
+
+pub(super) fn histogram_of_one_colour() -> Result<Contest> {
+    histogram(Gpu::open()?, &[[200, 100, 50]])
+}
+
+/// Repeats `tile` to fill a GiB.
+fn histogram(gpu: Gpu, tile: &[[u8; 3]]) -> Result<Contest> {
+    let image: Vec<_> = tile.iter().copied().cycle().take(HISTOGRAM_PIXELS).collect();
+    let mut wanted = [[0u32; 256]; 3];
+    for pixel in &image {
+        (0..3).for_each(|channel| wanted[channel][usize::from(pixel[channel])] += 1);
+    }
+    let (pixels, counts) =
+        (gpu.device.upload(image.as_flattened())?, gpu.device.alloc::<u32>(3 * 256)?);
+    let grid = Grid::linear(4 * gpu.device.properties().compute_units as u32, 256);
+    let launch = gpu.kernel(HISTOGRAM_PTX, "histogram_rgb")?.launch(grid);
+    // SAFETY: the kernel reads that many whole pixels, and adds to three tables of 256 counts.
+    let count_pixels =
+        unsafe { launch.read(&pixels).value(HISTOGRAM_PIXELS as u32).update(&counts).bind() }?;
+    let clear = Command::fill(&counts, 0)?;
+
+    let copy = direct_copy(gpu.clone(), pixels.clone(), gpu.device.alloc(pixels.len())?);
+    let ours = move |count| {
+        let took = gpu.time_ours(count, |queue| {
+            queue.submit(&clear)?;
+            Ok(queue.submit(&count_pixels)?.wait()?)
+        })?;
+        expect(&*gpu.queue.read_to_vec(&counts)?, wanted.as_flattened()).map(|()| took)
+    };
+    Ok(Contest::new(ours).peer("device-copy", copy).bytes(pixels.len() as u64))
+}
+
+/// The pixels of the PNG or JPEG that `XPUHAL_PHOTO` names. So that the binary needs no file, the
+/// default has what matters here about a photo: neighbours are alike, but seldom equal.
+fn photo() -> Result<Vec<[u8; 3]>> {
+    if let Some(path) = std::env::var_os("XPUHAL_PHOTO") {
+        let decoded = image::open(&path).map_err(|error| format!("{}: {error}", path.display()))?;
+        return Ok(decoded.into_rgb8().pixels().map(|pixel| pixel.0).collect());
+    }
+    eprintln!("histogram-1gib: using generated pixels; set XPUHAL_PHOTO to use a photo");
+    let mut random = fastrand::Rng::with_seed(1);
+    let drift =
+        |pixel: &[u8; 3]| Some(pixel.map(|value| value.saturating_add_signed(random.i8(-3..=3))));
+    Ok(std::iter::successors(Some([128; 3]), drift).take(1 << 20).collect())
+}
