@@ -10,7 +10,7 @@ use hal_core::{Buffer, BufferFuture, BufferSource, Device, Event, Place, Queue};
 use hal_sync::{Notifier, SpinLock};
 
 use crate::flow::Load;
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// Besides what the channel holds: a batch that the device works on, and one that is next.
 const IN_FLIGHT: usize = 2;
@@ -81,17 +81,25 @@ impl BufferSource for Recycler {
 
 impl Shared {
     async fn take(self: Arc<Self>, bytes: usize) -> Result<Buffer<u8>> {
+        let mut is_exhausted = false;
         loop {
             let (seen, busy) = self.stock.lock().snapshot();
             // An event learns that its command has ended only when somebody asks.
             if busy.iter().any(|event| event.try_wait().is_ok() || event.is_finished()) {
                 continue;
             }
-            let choice = self.stock.lock().choose(bytes, self.limit);
+            let choice = self.stock.lock().choose(bytes, self.limit, is_exhausted);
             match choice {
                 Choice::Reuse(idle) if !idle.block.memory.is_lost() => return idle.lend(bytes),
                 Choice::Reuse(idle) | Choice::Free(idle) => self.free(&idle.block),
-                Choice::Allocate => return self.allocate(bytes)?.lend(bytes),
+                Choice::Allocate => match self.allocate(bytes) {
+                    Ok(fresh) => return fresh.lend(bytes),
+                    // Make do with the idle blocks, or with the memory that freeing them yields.
+                    Err(error) if is_exhaustion(&error) && !self.stock.lock().idle.is_empty() => {
+                        is_exhausted = true;
+                    }
+                    Err(error) => return Err(error),
+                },
                 Choice::Wait => self.change(seen, busy).await,
             }
         }
@@ -112,14 +120,10 @@ impl Shared {
     }
 
     fn allocate(self: &Arc<Self>, bytes: usize) -> Result<Idle> {
-        let memory = self.device.alloc_in(self.place, rounded(bytes)).or_else(|error| {
-            if error.kind() != ErrorKind::OutOfMemory {
-                return Err(error);
-            }
-            let idle = std::mem::take(&mut self.stock.lock().idle);
-            idle.into_iter().for_each(|idle| self.free(&idle.block));
-            self.device.alloc_in(self.place, bytes)
-        })?;
+        let memory = match self.device.alloc_in(self.place, rounded(bytes)) {
+            Err(error) if is_exhaustion(&error) => self.device.alloc_in(self.place, bytes)?,
+            outcome => outcome?,
+        };
         let held = &mut self.stock.lock().held;
         *held = Load { items: held.items + 1, bytes: held.bytes + memory.len() };
         let block = Arc::new(Block { memory, home: Arc::downgrade(self) });
@@ -150,12 +154,13 @@ impl Stock {
         (self.returns, firsts.into_iter().cloned().collect())
     }
 
-    fn choose(&mut self, bytes: usize, limit: Load) -> Choice {
+    fn choose(&mut self, bytes: usize, limit: Load, is_exhausted: bool) -> Choice {
         // Among equals, the block that came back last is the likeliest to be in a cache.
         let free = self.idle.iter().enumerate().rev().filter(|(_, idle)| idle.obstacle().is_none());
         let sizes = free.map(|(index, idle)| (index, idle.block.memory.len()));
         let best = sizes.min_by_key(|&(_, size)| (size < bytes, size));
-        let is_full = self.held.items >= limit.items.saturating_add(IN_FLIGHT)
+        let is_full = is_exhausted
+            || self.held.items >= limit.items.saturating_add(IN_FLIGHT)
             || self.held.bytes >= limit.bytes.saturating_add(bytes.saturating_mul(IN_FLIGHT));
         match best {
             Some((index, size)) if size >= bytes => Choice::Reuse(self.idle.remove(index)),
@@ -188,6 +193,10 @@ impl Lessor for Block {
         drop(stock);
         home.returns.notify_all();
     }
+}
+
+fn is_exhaustion(error: &Error) -> bool {
+    error.kind() == ErrorKind::OutOfMemory
 }
 
 /// Up to an eighth more, so that batches of about the same size can share blocks.

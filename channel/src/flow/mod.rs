@@ -1,5 +1,7 @@
 //! The bounded queue inside a channel, and everything that waits on it. It knows no device.
 
+#[cfg(all(test, loom))]
+mod loom;
 mod room;
 
 use std::collections::VecDeque;

@@ -1,0 +1,135 @@
+use hal_channel::{Builder, Error, ErrorKind, Layout, Receiver, Result, Sender, Step};
+use hal_conformance::Operation;
+
+use crate::support::*;
+
+fn fail_at_three(sender: &Sender, failure: fn() -> Result<()>) -> Result<()> {
+    (1..=2).try_for_each(|n| sender.send(number(n)))?;
+    let _unfinished = sender.reserve(Layout::of::<u32>(&[])?)?;
+    failure()
+}
+
+#[track_caller]
+fn cause_after_two(receiver: &Receiver) -> Error {
+    let mut items = receiver.iter();
+    assert_eq!([(); 2].map(|()| value(items.next().unwrap())), [1, 2]);
+    let cause = error(items.next().unwrap());
+    assert!(items.next().is_none());
+    cause
+}
+
+#[test]
+fn a_workers_error_follows_its_items() {
+    let (sender, receiver) = channel("images", 1);
+    let failure = || Err(Error::new(ErrorKind::InvalidInput, "3.png is cut short"));
+    sender.spawn("decoder", move |sender| fail_at_three(sender, failure)).unwrap();
+    let cause = cause_after_two(&receiver);
+    assert_eq!(
+        (cause.kind(), &*cause.to_string()),
+        (ErrorKind::InvalidInput, "3.png is cut short")
+    );
+
+    let report = receiver.channel().shutdown(LONG);
+    assert_eq!(report.failures()[0].step(), Step::Work);
+    assert_eq!(
+        report.to_string(),
+        "worker \"decoder\" of channel \"images\" failed: 3.png is cut short"
+    );
+}
+
+#[test]
+fn a_workers_panic_follows_its_items() {
+    let (sender, receiver) = channel("images", 1);
+    sender.spawn("decoder", |sender| fail_at_three(sender, || panic!("bad header"))).unwrap();
+    assert_eq!(cause_after_two(&receiver).to_string(), "worker \"decoder\" panicked: bad header");
+}
+
+#[test]
+fn the_panic_of_any_other_thread_is_not_taken_for_the_end() {
+    let (sender, receiver) = channel("images", 1);
+    let thread = std::thread::spawn(move || fail_at_three(&sender, || panic!("bad header")));
+    assert_eq!(cause_after_two(&receiver).to_string(), "a producer of channel \"images\" panicked");
+    thread.join().unwrap_err();
+}
+
+#[test]
+fn a_failed_item_needs_no_room_and_the_rest_go_on() {
+    let (sender, receiver) = channel("skips", 1);
+    sender.send(number(1)).unwrap();
+    for own in [ErrorKind::TimedOut, ErrorKind::WouldBlock, ErrorKind::Closed] {
+        sender.fail(Error::new(own, "the disk")).unwrap();
+    }
+    assert_eq!(value(receiver.recv()), 1);
+    for _ in 0..3 {
+        let cause = error(receiver.try_recv());
+        assert_eq!((cause.kind(), &*cause.to_string()), (ErrorKind::Failed, "the disk"));
+    }
+    sender.send(number(2)).unwrap();
+    assert_eq!(value(receiver.recv()), 2);
+}
+
+#[test]
+fn a_failed_copy_fails_its_own_batch_only() {
+    let faulty = faulty();
+    faulty.on(Operation::Copy).once().fail();
+    let (sender, receiver) = Builder::new("copies").upload(faulty.device()).unwrap();
+    sender.send([number(1), number(2)]).unwrap();
+    let batch = receiver.recv().unwrap().into_batch().unwrap();
+    assert_eq!(kind(batch.event().wait()), ErrorKind::Failed);
+    assert!(batch.iter().all(|tensor| kind(read::<u32>(tensor)) == ErrorKind::Failed));
+    drop(batch);
+
+    sender.send(number(3)).unwrap();
+    assert_eq!(value(receiver.recv()), 3);
+}
+
+#[test]
+fn a_send_that_the_driver_refuses_can_be_repeated() {
+    let faulty = faulty();
+    let (sender, receiver) = Builder::new("retry").capacity(1).upload(faulty.device()).unwrap();
+    for operation in [Operation::Alloc, Operation::AllocPinned, Operation::Submit] {
+        faulty.on(operation).fail();
+        assert!(sender.send(number(1)).unwrap_err().to_string().contains("injected"));
+        faulty.clear();
+    }
+
+    let mut slot = sender.reserve(Layout::of::<u32>(&[]).unwrap()).unwrap();
+    slot.elements_mut::<u32>(0).unwrap()[0] = 2;
+    faulty.on(Operation::Submit).once().fail();
+    slot.send().unwrap_err().into_inner().send().unwrap();
+    assert_eq!(value(receiver.recv()), 2);
+    assert_eq!(sender.channel().stats().sent, 1);
+}
+
+#[test]
+fn a_lost_device_fails_a_sender_that_waits_for_it() {
+    let faulty = faulty();
+    let _copies = faulty.on(Operation::Copy).gate();
+    let (sender, receiver) = Builder::new("lost").capacity(1).upload(faulty.device()).unwrap();
+    while sender.try_send(number(1)).is_ok() {
+        receiver.recv().unwrap();
+    }
+    sender.spawn("loader", |sender| Ok(sender.send(number(2))?)).unwrap();
+    until_a_sender_waits(receiver.channel());
+    faulty.lose_device();
+    assert_eq!(kind(receiver.recv()), ErrorKind::Lost);
+    assert_eq!(receiver.channel().shutdown(LONG).destroyed(), ["lost"]);
+}
+
+#[test]
+fn reusing_memory_does_not_hide_a_kernels_failure() {
+    let faulty = faulty();
+    let kernels = faulty.on(Operation::Fill).gate();
+    let (sender, receiver) = Builder::new("quiet").upload(faulty.device()).unwrap();
+    let queue = faulty.device().queue().unwrap();
+    sender.send(number(1)).unwrap();
+    let batch = receiver.recv().unwrap().into_batch().unwrap();
+    let kernel = queue.fill(&batch[0].buffer::<u32>().unwrap(), 0).unwrap();
+    drop(batch);
+    kernels.fail();
+    while !kernel.is_finished() {
+        sender.send(number(2)).unwrap();
+        assert_eq!(value(receiver.recv()), 2);
+    }
+    assert_eq!(kind(queue.finish()), ErrorKind::Failed);
+}

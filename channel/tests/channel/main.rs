@@ -1,0 +1,13 @@
+//! The behaviour of channels and their registry, through the public API.
+
+mod bounds;
+mod ending;
+mod errors;
+mod memory;
+#[cfg(target_os = "linux")]
+mod native;
+mod registry;
+mod support;
+mod tasks;
+mod tensors;
+mod transfers;

@@ -1,0 +1,106 @@
+use hal_channel::{Builder, ErrorKind, Receiver, Sender};
+use hal_conformance::{Faulty, Operation};
+use hal_core::Place;
+
+use crate::support::*;
+
+const PLACES: [Place; 2] = [Place::Device, Place::Pinned];
+
+fn allocations(faulty: &Faulty) -> [u64; 2] {
+    PLACES.map(|place| faulty.usage(place).allocations)
+}
+
+fn pass(sender: &Sender, receiver: &Receiver, len: usize) {
+    sender.send(bytes(len)).unwrap();
+    receiver.recv().unwrap().into_batch().unwrap().event().wait().unwrap();
+}
+
+#[test]
+fn a_steady_stream_makes_no_driver_allocation() {
+    let faulty = faulty();
+    let (sender, receiver) = Builder::new("steady").upload(faulty.device()).unwrap();
+    for len in [10_000; 100].into_iter().chain((0..10_000).step_by(100)) {
+        pass(&sender, &receiver, len);
+        assert_eq!(allocations(&faulty), [1, 1]);
+    }
+}
+
+#[test]
+fn a_consumer_that_only_submits_holds_the_producer_back() {
+    let faulty = faulty();
+    let kernels = faulty.on(Operation::Fill).gate();
+    let (sender, receiver) = Builder::new("ahead").capacity(2).upload(faulty.device()).unwrap();
+    let queue = faulty.device().queue().unwrap();
+    let step = || {
+        let batch = receiver.recv().unwrap().into_batch().unwrap();
+        queue.fill(batch[0].byte_buffer().unwrap(), 0).unwrap();
+    };
+    for _ in 0..4 {
+        sender.send(bytes(100)).unwrap();
+        step();
+    }
+    assert_eq!(kind(sender.send_timeout(bytes(100), SHORT)), ErrorKind::TimedOut);
+
+    kernels.open();
+    sender
+        .spawn("loader", |sender| (0..500).try_for_each(|_| Ok(sender.send(bytes(100))?)))
+        .unwrap();
+    (0..500).for_each(|_| step());
+    let [device, pinned] = allocations(&faulty);
+    assert!(device == 4 && pinned <= 4, "{device} and {pinned} allocations");
+}
+
+#[test]
+fn a_consumer_may_keep_every_batch() {
+    let (sender, receiver) = channel("kept", 1);
+    sender.spawn("loader", |sender| (0..50).try_for_each(|n| Ok(sender.send(number(n))?))).unwrap();
+    let kept = Vec::from_iter(&receiver);
+    assert_eq!(Vec::from_iter(kept.into_iter().map(value)), Vec::from_iter(0..50));
+}
+
+#[test]
+fn blocks_that_have_become_too_small_are_freed() {
+    let faulty = faulty();
+    let (sender, receiver) = Builder::new("growing").capacity(1).upload(faulty.device()).unwrap();
+    (1..40).for_each(|step| pass(&sender, &receiver, step * 10_000));
+    until(|| PLACES.iter().all(|&place| faulty.usage(place).live_allocations <= 3));
+}
+
+#[test]
+fn idle_blocks_make_way_when_the_device_is_full() {
+    let faulty = faulty();
+    faulty.limit_memory(100_000);
+    let (sender, receiver) = Builder::new("tight").upload(faulty.device()).unwrap();
+    pass(&sender, &receiver, 60_000);
+    pass(&sender, &receiver, 100_000);
+    assert_eq!(kind(sender.send(bytes(100_001))), ErrorKind::OutOfMemory);
+    pass(&sender, &receiver, 10);
+}
+
+#[test]
+fn a_full_device_makes_a_sender_wait_for_memory_that_is_on_its_way_back() {
+    let faulty = faulty();
+    faulty.limit_memory(100_000);
+    let (sender, receiver) = Builder::new("tight").upload(faulty.device()).unwrap();
+    let kernels = faulty.on(Operation::Fill).gate();
+    sender.send(bytes(60_000)).unwrap();
+    let batch = receiver.recv().unwrap().into_batch().unwrap();
+    faulty.device().queue().unwrap().fill(batch[0].byte_buffer().unwrap(), 0).unwrap();
+    drop(batch);
+    assert_eq!(kind(sender.try_send(bytes(60_000))), ErrorKind::WouldBlock);
+    kernels.open();
+    sender.send(bytes(60_000)).unwrap();
+}
+
+#[test]
+fn a_shutdown_frees_the_memory_although_the_ends_live_on() {
+    let faulty = faulty();
+    let (sender, receiver) = Builder::new("freed").upload(faulty.device()).unwrap();
+    (0..3).for_each(|_| sender.send(bytes(100)).unwrap());
+    let kept = receiver.recv().unwrap();
+    sender.channel().shutdown(LONG).into_result().unwrap();
+    let live = || PLACES.map(|place| faulty.usage(place).live_allocations);
+    until(|| live() == [1, 0]);
+    drop(kept);
+    until(|| live() == [0, 0]);
+}
