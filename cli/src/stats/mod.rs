@@ -1,14 +1,89 @@
-//! `xpuhal stats`.
+//! `xpuhal stats`: a data set's histogram, through every layer of xpuhal and only its public API.
+//!
+//! ```text
+//! walk -> decoders -> channel -> pooled buffers -> event graph -> window on rank 0 -> report
+//!         (feed.rs)              (pipeline.rs)                    (ranks.rs)
+//! ```
 
+pub mod decode;
+mod feed;
+mod interrupt;
+pub mod kernels;
+mod pipeline;
+mod progress;
+mod ranks;
+mod report;
+pub mod totals;
+mod trace;
+pub mod walk;
+
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use xpuhal::{ErrorKind, Result};
+use xpuhal::channel::Registry;
+use xpuhal::rma::Job;
+use xpuhal::{Device, Result};
 
-use crate::output::Output;
+use self::interrupt::Interrupt;
+use crate::options::{DeviceOption, parse_size};
+use crate::output::{Output, file_error};
+
+const LEAST_BUDGET: usize = 256 << 10;
 
 #[derive(clap::Args)]
-pub(crate) struct Arguments {}
+pub(crate) struct Arguments {
+    /// Images, and folders to search for them: PNG, JPEG, WebP, BMP and TIFF
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    device: DeviceOption,
+    /// The most device memory for each rank to use; at least 256KiB
+    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = parse_budget)]
+    budget: usize,
+    /// Share the files among this many processes
+    #[arg(long, value_name = "N", conflicts_with = "mpi")]
+    ranks: Option<usize>,
+    /// Share the files among the processes that mpirun started
+    #[arg(long)]
+    mpi: bool,
+    /// Write rank 0's event graph as a Perfetto trace, or for a .dot file as Graphviz
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+}
 
-pub(crate) fn run(_arguments: &Arguments, _output: Output) -> Result<ExitCode> {
-    Err(ErrorKind::Unsupported.into())
+fn parse_budget(text: &str) -> Result<usize, String> {
+    match parse_size(text)? {
+        ..LEAST_BUDGET => Err(format!("the least budget is 256KiB ({LEAST_BUDGET} bytes)")),
+        budget => Ok(budget),
+    }
+}
+
+pub(crate) fn run(arguments: &Arguments, output: Output) -> Result<ExitCode> {
+    let registry = Registry::new();
+    let interrupt = Interrupt::shuts_down(&registry)?;
+    for path in &arguments.paths {
+        path.symlink_metadata().map_err(|error| file_error(path, error))?;
+    }
+    let device = arguments.device.open()?;
+    let outcome = count(arguments, &device, &registry, output);
+    interrupt.exit_code().map_or(outcome, Ok)
+}
+
+fn count(
+    arguments: &Arguments,
+    device: &Device,
+    registry: &Registry,
+    output: Output,
+) -> Result<ExitCode> {
+    let job = match arguments.ranks {
+        _ if arguments.mpi => Job::mpi(),
+        None | Some(1) => Job::threads(1),
+        Some(ranks) => Job::processes(ranks),
+    };
+    let Some(report) = job.run(|world| ranks::count(world, arguments, device, registry))? else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    report.check_not_empty()?;
+    output.print(&report)?;
+    Ok(if report.has_failures() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

@@ -11,5 +11,6 @@ mod support;
 mod run;
 
 // `stats`
+mod stats;
 
 // On fake drivers

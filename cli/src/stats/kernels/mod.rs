@@ -1,0 +1,68 @@
+//! The histogram kernel of each back end. Nothing else in `stats` knows which device it is on.
+
+mod cpu;
+mod native;
+
+use xpuhal::{Buffer, Command, Device, Error, ErrorKind, Result};
+
+/// The channels of a pixel, each one byte.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Layout {
+    /// One level for all three colours.
+    Grey,
+    /// Red, green and blue.
+    Rgb,
+    /// With an alpha channel, which is not counted.
+    Rgba,
+}
+
+impl Layout {
+    /// In the order of their discriminants.
+    pub const ALL: [Self; 3] = [Self::Grey, Self::Rgb, Self::Rgba];
+
+    /// Bytes per pixel.
+    pub const fn channels(self) -> usize {
+        [1, 3, 4][self as usize]
+    }
+
+    pub(super) fn with_channels(channels: usize) -> Self {
+        match channels {
+            1 => Self::Grey,
+            3 => Self::Rgb,
+            _ => Self::Rgba,
+        }
+    }
+
+    fn kernel_name(self) -> &'static str {
+        ["histogram_grey", "histogram_rgb", "histogram_rgba"][self as usize]
+    }
+}
+
+/// Makes the commands that count pixels on one device.
+pub trait Counter: Send + Sync {
+    /// A command that counts `pixels`, of which there are fewer than 2³¹ bytes, into `counts`: 256
+    /// levels for each of three channels, all zero before it runs. Grey has only the first channel.
+    ///
+    /// # Errors
+    /// If the device cannot bind the buffers.
+    fn command(&self, layout: Layout, pixels: &Buffer<u8>, counts: &Buffer<u32>)
+    -> Result<Command>;
+}
+
+/// Builds the device's kernels.
+///
+/// # Errors
+/// If they do not build, or the device cannot count exactly.
+pub fn counter(device: &Device) -> Result<Box<dyn Counter>> {
+    Ok(match device.properties().backend {
+        "cpu" => Box::new(cpu::Kernels::build(device)?),
+        "cuda" => Box::new(native::Kernels::cuda(device)?),
+        "opencl" => Box::new(native::Kernels::opencl(device)?),
+        other => {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                format!("no histogram kernel for {other}"),
+            ));
+        }
+    })
+}

@@ -1,0 +1,119 @@
+//! One rank's part in a run, and the merging of all ranks' results.
+
+use std::num::NonZero;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use xpuhal::channel::Registry;
+use xpuhal::rma::{Comm, Op, Window};
+use xpuhal::{Device, Error, ErrorKind, Result, bytemuck};
+
+use super::feed::Feed;
+use super::pipeline::{Pipeline, Tally};
+use super::report::{PoolUse, RankShare, Report};
+use super::totals::{CHANNELS, Failure, Histogram, LEVELS};
+use super::trace::Trace;
+use super::walk::Share;
+use super::{Arguments, progress};
+
+/// The rank that holds the counts and reports them.
+const ROOT: usize = 0;
+/// After a failure, how long the decoders get to finish the files that they are on.
+const SHUTDOWN_LIMIT: Duration = Duration::from_secs(5);
+
+/// All that a rank has to say, apart from its counts.
+#[derive(Deserialize, Serialize)]
+struct Summary {
+    pid: u32,
+    images: u64,
+    failed: Vec<Failure>,
+    peak_reserved_bytes: usize,
+    fingerprint: u64,
+}
+
+/// Counts this rank's share. Only the root returns a report.
+pub(super) fn count(
+    world: &Comm,
+    arguments: &Arguments,
+    device: &Device,
+    registry: &Registry,
+) -> Result<Option<Report>> {
+    let is_root = world.rank() == ROOT;
+    let window = Window::<u64>::allocate(world, if is_root { CHANNELS * LEVELS } else { 0 })?;
+    let epoch = Arc::new(window.lock_all()?.into_owned());
+    let tally: Arc<Tally> = Arc::new({
+        let epoch = epoch.clone();
+        move |piece| {
+            epoch.accumulate(piece.as_flattened(), ROOT, 0, Op::Sum)?;
+            epoch.flush_local(ROOT)
+        }
+    });
+    let summary = count_share(world, arguments, device, registry, tally)?;
+    Arc::into_inner(epoch).expect("the graph has dropped its tasks").unlock()?;
+
+    let summaries = gather(world, &summary)?;
+    let counts = window.into_vec()?;
+    is_root.then(|| merge(summaries, &counts, arguments, device)).transpose()
+}
+
+fn count_share(
+    world: &Comm,
+    arguments: &Arguments,
+    device: &Device,
+    registry: &Registry,
+    tally: Arc<Tally>,
+) -> Result<Summary> {
+    let is_root = world.rank() == ROOT;
+    let trace = arguments.trace.as_deref().filter(|_| is_root).map(Trace::create).transpose()?;
+    let mut pipeline = Pipeline::new(device, arguments.budget, trace.is_some())?;
+
+    let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+    let decoders = cores.div_ceil(world.split_by_machine()?.size());
+    let (sender, receiver) = pipeline.channel(decoders)?;
+    registry.add(sender.channel())?;
+
+    let share = || Share::new(&arguments.paths, world.rank(), world.size());
+    let bar = if is_root { progress::bar(share()) } else { indicatif::ProgressBar::hidden() };
+    let feed = Feed::new(share(), bar, pipeline.piece_bytes());
+    let counted = feed.start(decoders, sender).and_then(|()| pipeline.consume(&receiver, &tally));
+    let shut_down = registry.shutdown(SHUTDOWN_LIMIT).into_result();
+    // A trace is most useful when something has gone wrong.
+    let traced = trace.map_or(Ok(()), |trace| trace.write(&pipeline.graph));
+    counted.and(shut_down).and(traced)?;
+
+    let mut ledger = feed.ledger();
+    Ok(Summary {
+        pid: std::process::id(),
+        images: ledger.images,
+        failed: std::mem::take(&mut ledger.failed),
+        peak_reserved_bytes: pipeline.pool.stats().peak_reserved_bytes,
+        fingerprint: ledger.files.fingerprint(),
+    })
+}
+
+fn gather(world: &Comm, summary: &Summary) -> Result<Vec<Summary>> {
+    let garbled = |error| Error::new(ErrorKind::Failed, format!("a rank's summary: {error}"));
+    let all = world.all_gather_slices(&serde_json::to_vec(summary).map_err(garbled)?)?;
+    all.iter().map(|text| serde_json::from_slice(text).map_err(garbled)).collect()
+}
+
+fn merge(
+    ranks: Vec<Summary>,
+    counts: &[u64],
+    arguments: &Arguments,
+    device: &Device,
+) -> Result<Report> {
+    if ranks.iter().any(|rank| rank.fingerprint != ranks[ROOT].fingerprint) {
+        let message = "the ranks did not find the same files in the same order: \
+            give them the same folders, and do not change those during the run";
+        return Err(Error::new(ErrorKind::InvalidInput, message));
+    }
+    let histogram: &Histogram = bytemuck::from_bytes(bytemuck::cast_slice(counts));
+    let peak_reserved_bytes = ranks.iter().map(|rank| rank.peak_reserved_bytes).fold(0, usize::max);
+    let pool = PoolUse { budget_bytes: arguments.budget, peak_reserved_bytes };
+    let shares =
+        ranks.iter().map(|&Summary { pid, images, .. }| RankShare { pid, images }).collect();
+    let failed = ranks.into_iter().flat_map(|rank| rank.failed).collect();
+    Ok(Report::new(device.to_string(), histogram, failed, pool, shares))
+}
