@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 use xpuhal::{Device, Result};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Debug)]
 pub(crate) struct DeviceOption {
     #[arg(long = "device", value_name = "ID", default_value = "auto")]
     #[arg(help = "auto, cpu, opencl[:N], cuda[:N] or ascend[:N]")]

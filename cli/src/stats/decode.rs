@@ -59,7 +59,8 @@ fn decode_jpeg(mut file: BufReader<File>) -> Result<Pixels> {
     let lenient = DecoderOptions::default().set_strict_mode(false);
     let lenient = lenient.set_max_width(usize::MAX).set_max_height(usize::MAX);
     let mut decoder = JpegDecoder::new_with_options(ZCursor::new(&data), lenient);
-    decoder.decode_headers()?;
+    let damaged = |error| format!("the JPEG is damaged, truncated or unsupported: {error}");
+    decoder.decode_headers().map_err(damaged)?;
     let (width, height) = decoder.dimensions().ok_or("the JPEG has no frame")?;
     check_size(width as u64, height as u64)?;
     let (layout, colours) = match decoder.input_colorspace() {
@@ -67,7 +68,6 @@ fn decode_jpeg(mut file: BufReader<File>) -> Result<Pixels> {
         _ => (Layout::Rgb, ColorSpace::RGB),
     };
     decoder.set_options(lenient.set_strict_mode(true).jpeg_set_out_colorspace(colours));
-    let damaged = |error| format!("the JPEG is damaged or truncated: {error}");
     Ok(Pixels { layout, bytes: decoder.decode().map_err(damaged)? })
 }
 

@@ -25,13 +25,15 @@ use xpuhal::rma::Job;
 use xpuhal::{Device, Result};
 
 use self::interrupt::Interrupt;
+pub use self::report::Report;
 use crate::options::{DeviceOption, parse_size};
 use crate::output::{Output, file_error};
 
 const LEAST_BUDGET: usize = 256 << 10;
 
-#[derive(clap::Args)]
-pub(crate) struct Arguments {
+#[derive(clap::Parser, Debug)]
+#[expect(missing_docs, reason = "a comment here would replace the command's help")]
+pub struct Arguments {
     /// Images, and folders to search for them: PNG, JPEG, WebP, BMP and TIFF
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
@@ -65,25 +67,32 @@ pub(crate) fn run(arguments: &Arguments, output: Output) -> Result<ExitCode> {
         path.symlink_metadata().map_err(|error| file_error(path, error))?;
     }
     let device = arguments.device.open()?;
-    let outcome = count(arguments, &device, &registry, output);
-    interrupt.exit_code().map_or(outcome, Ok)
+    let outcome = count(arguments, &device, &registry);
+    match interrupt.exit_code() {
+        Some(interrupted) => Ok(interrupted),
+        None => outcome?.map_or(Ok(ExitCode::SUCCESS), |report| print(&report, output)),
+    }
 }
 
-fn count(
+/// Runs the job. Of the processes that `mpirun` started, only one gets the report.
+///
+/// # Errors
+/// If the device or a rank fails, or the registry is shut down. Bad files are in the report.
+pub fn count(
     arguments: &Arguments,
     device: &Device,
     registry: &Registry,
-    output: Output,
-) -> Result<ExitCode> {
+) -> Result<Option<Report>> {
     let job = match arguments.ranks {
         _ if arguments.mpi => Job::mpi(),
         None | Some(1) => Job::threads(1),
         Some(ranks) => Job::processes(ranks),
     };
-    let Some(report) = job.run(|world| ranks::count(world, arguments, device, registry))? else {
-        return Ok(ExitCode::SUCCESS);
-    };
+    job.run(|world| ranks::count(world, arguments, device, registry))
+}
+
+fn print(report: &Report, output: Output) -> Result<ExitCode> {
     report.check_not_empty()?;
-    output.print(&report)?;
+    output.print(report)?;
     Ok(if report.has_failures() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

@@ -11,8 +11,9 @@ use super::walk::EXTENSIONS;
 const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const LEVELS_PER_BAR: usize = 4;
 
-#[derive(Serialize)]
-pub(super) struct Report {
+/// What a run found. It serialises as the JSON, and displays as the text.
+#[derive(Debug, Serialize)]
+pub struct Report {
     device: String,
     images: u64,
     pixels: u64,
@@ -24,7 +25,7 @@ pub(super) struct Report {
     ranks: Vec<RankShare>,
 }
 
-#[derive(Serialize)]
+#[derive(Debug, Serialize)]
 pub(super) struct PoolUse {
     /// Of each rank.
     pub(super) budget_bytes: usize,
@@ -32,7 +33,7 @@ pub(super) struct PoolUse {
     pub(super) peak_reserved_bytes: usize,
 }
 
-#[derive(Serialize)]
+#[derive(Debug, Serialize)]
 pub(super) struct RankShare {
     pub(super) pid: u32,
     pub(super) images: u64,
@@ -93,8 +94,8 @@ impl Report {
 /// Any count above zero shows.
 fn bars(counts: &[u64]) -> String {
     let sums: Vec<u64> = counts.chunks(LEVELS_PER_BAR).map(|counts| counts.iter().sum()).collect();
-    let step = sums.iter().max().map_or(0, |most| most.div_ceil(BARS.len() as u64 - 1)).max(1);
-    sums.iter().map(|sum| BARS[sum.div_ceil(step) as usize]).collect()
+    let (most, tallest) = (sums.iter().copied().fold(1, u64::max), BARS.len() as u64 - 1);
+    sums.iter().map(|sum| BARS[(sum * tallest).div_ceil(most) as usize]).collect()
 }
 
 impl fmt::Display for Report {
