@@ -3,6 +3,8 @@
 
 mod backoff;
 mod block;
+#[cfg(target_os = "linux")]
+mod cuda;
 #[cfg(feature = "cpu")]
 mod device;
 mod fairness;
