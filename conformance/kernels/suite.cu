@@ -50,7 +50,7 @@ extern "C" __global__ void echo(
     }
 }
 
-extern "C" __global__ void constant(unsigned* out) {
+extern "C" __global__ void configured(unsigned* out) {
     *out = VALUE;
 }
 

@@ -1,5 +1,14 @@
 #![doc = include_str!("../README.md")]
 
+mod cases;
 mod faulty;
+mod kernels;
+mod lab;
+mod report;
+mod stall;
+mod suite;
+mod verdict;
 
 pub use faulty::{Faulty, FaultyBuilder, Gate, Operation, Rule, Usage};
+pub use report::{CaseReport, Outcome, Report};
+pub use suite::Suite;

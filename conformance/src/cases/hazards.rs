@@ -1,0 +1,145 @@
+//! One buffer, used from two queues or by the host and a queue.
+
+use hal_core::ErrorKind::InUse;
+use hal_core::{Access, Grid, Place};
+
+use crate::lab::{LARGE, Lab, holds, in_threads, words};
+use crate::verdict::{Verdict, refused, same};
+
+cases![
+    a_read_follows_a_write,
+    a_write_follows_a_read,
+    a_write_follows_a_write,
+    reads_do_not_wait_for_each_other,
+    splits_do_not_wait_for_each_other,
+    a_direct_read_follows_a_write,
+    a_declared_buffer_is_ordered,
+    two_queues_take_turns,
+    racing_threads_never_tear_a_buffer,
+    a_source_cannot_change_during_its_upload,
+    a_mapping_refuses_conflicting_commands,
+];
+
+fn a_read_follows_a_write(lab: &Lab) -> Verdict {
+    let ((writer, reader), buffer, copy) = (lab.two_queues()?, lab.zeros(64)?, lab.zeros(64)?);
+    let stall = lab.stall(&writer)?;
+    writer.fill(&buffer, 1)?;
+    stall.holds_back(&reader.copy(&buffer, &copy)?)?;
+    stall.release()?;
+    holds(&reader, &copy, &[1; 64])
+}
+
+fn a_write_follows_a_read(lab: &Lab) -> Verdict {
+    let ((reader, writer), copy) = (lab.two_queues()?, lab.zeros(64)?);
+    let buffer = lab.device.upload(&[1; 64])?;
+    let stall = lab.stall(&reader)?;
+    reader.copy(&buffer, &copy)?;
+    stall.holds_back(&writer.fill(&buffer, 2)?)?;
+    stall.release()?;
+    holds(&reader, &copy, &[1; 64])?;
+    holds(&reader, &buffer, &[2; 64])
+}
+
+fn a_write_follows_a_write(lab: &Lab) -> Verdict {
+    let ((first, second), buffer) = (lab.two_queues()?, lab.zeros(4)?);
+    let stall = lab.stall(&first)?;
+    first.fill(&buffer, 1)?;
+    stall.holds_back(&second.fill(&buffer.slice(1..3)?, 2)?)?;
+    stall.release()?;
+    holds(&first, &buffer, &[1, 2, 2, 1])
+}
+
+fn reads_do_not_wait_for_each_other(lab: &Lab) -> Verdict {
+    let ((held, free), copy) = (lab.two_queues()?, lab.zeros(2)?);
+    let buffer = lab.device.upload(&[1, 2])?;
+    let gate = lab.gate(&held)?;
+    held.copy(&buffer, &copy)?;
+    holds(&free, &buffer, &[1, 2])?;
+    gate.release()
+}
+
+fn splits_do_not_wait_for_each_other(lab: &Lab) -> Verdict {
+    let ((held, free), half) = (lab.two_queues()?, lab.device.properties().alignment);
+    let mut head = lab.zeros(2 * half)?;
+    let tail = head.split_off(half)?;
+    let gate = lab.gate(&held)?;
+    held.fill(&head, 1)?;
+    free.fill(&tail, 2)?;
+    holds(&free, &tail, &vec![2; half])?;
+    gate.release()?;
+    holds(&free, &head, &vec![1; half])
+}
+
+fn a_direct_read_follows_a_write(lab: &Lab) -> Verdict {
+    let ((writer, reader), buffer) = (lab.two_queues()?, lab.zeros(LARGE)?);
+    let stall = lab.stall(&writer)?;
+    let written = writer.fill(&buffer, 1)?;
+    in_threads([None, Some(stall)], |stall| match stall {
+        None => holds(&reader, &buffer, &[1; LARGE]),
+        Some(stall) => stall.holds_back(&written).and_then(|()| stall.release()),
+    })
+}
+
+fn a_declared_buffer_is_ordered(lab: &Lab) -> Verdict {
+    let ((first, second), buffer) = (lab.two_queues()?, lab.zeros(1)?);
+    let launch = lab.kernel("empty")?.launch(Grid::linear(1, 1)).uses(&buffer, Access::Read);
+    // SAFETY: the kernel has no parameters, and does nothing.
+    let command = unsafe { launch.bind() }?;
+    let stall = lab.stall(&first)?;
+    let (written, launched) = (first.fill(&buffer, 1)?, second.submit(&command)?);
+    stall.holds_back(&launched)?;
+    stall.release()?;
+    launched.wait()?;
+    Ok(written.try_wait()?)
+}
+
+fn two_queues_take_turns(lab: &Lab) -> Verdict {
+    let (queues, ones, sums) = (lab.two_queues()?, lab.device.upload(&[1; 40])?, lab.zeros(40)?);
+    let command = lab.add(&ones, &sums)?;
+    for _ in 0..50 {
+        queues.0.submit(&command)?;
+        queues.1.submit(&command)?;
+    }
+    holds(&queues.0, &sums, &[100; 40])
+}
+
+fn racing_threads_never_tear_a_buffer(lab: &Lab) -> Verdict {
+    let (device, buffer) = (&lab.device, lab.zeros(LARGE)?);
+    in_threads(0..3, |thread| {
+        let queue = device.queue()?;
+        (0..10).try_for_each(|round| {
+            let value = 10 * thread + round;
+            match round % 2 {
+                0 => queue.fill(&buffer, value)?,
+                _ => queue.write(&vec![value; LARGE], &buffer)?,
+            };
+            let found = queue.read_to_vec(&buffer)?;
+            same(&found, &vec![found[0]; LARGE])
+        })
+    })
+}
+
+fn a_source_cannot_change_during_its_upload(lab: &Lab) -> Verdict {
+    let (queue, data) = (lab.queue()?, words(LARGE, 1));
+    let (from, to) = (lab.holding(Place::Pinned, &data)?, lab.zeros(LARGE)?);
+    let stall = lab.stall(&queue)?;
+    let uploaded = queue.copy(&from, &to)?;
+    in_threads([None, Some(stall)], |stall| match stall {
+        None => Ok(from.map_mut().map(|mut mapping| mapping.fill(0))?),
+        Some(stall) => stall.holds_back(&uploaded).and_then(|()| stall.release()),
+    })?;
+    holds(&queue, &to, &data)
+}
+
+fn a_mapping_refuses_conflicting_commands(lab: &Lab) -> Verdict {
+    let (queue, device) = (lab.queue()?, lab.zeros(2)?);
+    let pinned = lab.holding(Place::Pinned, &[1, 2])?;
+    let reading = pinned.map()?;
+    refused(queue.fill(&pinned, 0), InUse)?;
+    refused(pinned.map_mut(), InUse)?;
+    queue.copy(&pinned, &device)?.wait()?;
+    drop(reading);
+    let writing = pinned.map_mut()?;
+    refused(queue.copy(&pinned, &device), InUse)?;
+    same(&writing, &[1, 2])
+}

@@ -1,0 +1,154 @@
+//! Grids and arguments.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use hal_core::ErrorKind::{InvalidInput, WouldBlock};
+use hal_core::{Buffer, Grid, LaunchBuilder};
+
+use crate::lab::{Lab, add, holds, in_threads, words};
+use crate::verdict::{Verdict, mentions, refused, same, with};
+
+cases![
+    a_kernel_reads_and_writes_its_buffers,
+    a_grid_counts_groups_in_three_dimensions,
+    groups_have_dynamic_shared_memory,
+    values_and_null_arrive_intact,
+    a_sub_range_works_or_names_the_alignment,
+    a_split_works_as_an_argument,
+    an_empty_buffer_is_an_argument,
+    a_grid_without_groups_does_nothing,
+    launches_past_the_limits_are_refused,
+    threads_share_a_kernel,
+    a_running_kernel_shares_words_with_the_host,
+];
+
+fn a_kernel_reads_and_writes_its_buffers(lab: &Lab) -> Verdict {
+    let (queue, data) = (lab.queue()?, words(333, 1));
+    let (x, y) = (lab.device.upload(&data)?, lab.zeros(333)?);
+    let command = lab.add(&x, &y)?;
+    queue.submit(&command)?;
+    queue.submit(&command)?;
+    holds(&queue, &y, &data.iter().map(|x| x.wrapping_mul(2)).collect::<Vec<_>>())?;
+    holds(&queue, &x, &data)
+}
+
+fn a_grid_counts_groups_in_three_dimensions(lab: &Lab) -> Verdict {
+    fn places([width, height, depth]: [u32; 3]) -> impl Iterator<Item = u32> {
+        (0..width * height * depth)
+            .map(move |at| (at % width) | (at / width % height) << 4 | (at / width / height) << 8)
+    }
+
+    let (queue, grid) = (lab.queue()?, Grid::new([2, 3, 4], [5, 2, 3]));
+    let items = |group| places(grid.size).map(move |item| group | item << 12);
+    let expected: Vec<_> = places(grid.count).flat_map(items).collect();
+    let out = lab.zeros(expected.len())?;
+    // SAFETY: the kernel writes one word for each work-item.
+    queue.submit(&unsafe { lab.kernel("place")?.launch(grid).write(&out).bind() }?)?;
+    holds(&queue, &out, &expected)
+}
+
+fn groups_have_dynamic_shared_memory(lab: &Lab) -> Verdict {
+    let (queue, mut data) = (lab.queue()?, words(3 * 32, 1));
+    let buffer = lab.device.upload(&data)?;
+    let launch = lab.kernel("reverse")?.launch(Grid::linear(3, 32)).update(&buffer);
+    // SAFETY: each work-item has a word of the buffer and a word of shared memory.
+    queue.submit(&unsafe { launch.shared_memory(32 * size_of::<u32>()).bind() }?)?;
+    data.chunks_mut(32).for_each(<[u32]>::reverse);
+    holds(&queue, &buffer, &data)
+}
+
+fn values_and_null_arrive_intact(lab: &Lab) -> Verdict {
+    let (queue, out, present) = (lab.queue()?, lab.zeros(10)?, lab.device.upload(&[77u32])?);
+    let echo = lab.kernel("echo")?;
+    let run = |launch: LaunchBuilder, first| {
+        let launch = launch.value(0xfeu8).value(0x1_0000_0002u64).value(0.5f32);
+        // SAFETY: these are the kernel's parameters, and it writes ten words.
+        queue.submit(&unsafe { launch.value([5u32, 6, 7, 8, 9]).bind() }?)?;
+        holds(&queue, &out, &[first, 0xfe, 2, 1, 0.5f32.to_bits(), 5, 6, 7, 8, 9])
+    };
+    run(echo.launch(Grid::linear(1, 1)).write(&out).read(&present), 77)?;
+    run(echo.launch(Grid::linear(1, 1)).write(&out).null(), !0)
+}
+
+fn a_sub_range_works_or_names_the_alignment(lab: &Lab) -> Verdict {
+    let (queue, kernel) = (lab.queue()?, lab.kernel("add")?);
+    let (facts, x) = (lab.device.properties(), lab.device.upload(&[1, 2, 3])?);
+    let aligned = facts.alignment.div_ceil(size_of::<u32>());
+    for start in [1, 3, aligned, 3 * aligned] {
+        let y = lab.zeros(start + 5)?;
+        let command = add(&kernel, &x, &y.slice(start..start + 3)?);
+        if (start * size_of::<u32>()).is_multiple_of(facts.argument_alignment) {
+            queue.submit(&command?)?;
+            with(start, holds(&queue, &y, &[&vec![0; start], &[1, 2, 3, 0, 0][..]].concat()))?;
+        } else {
+            mentions(&refused(command, InvalidInput)?, &facts.argument_alignment.to_string())?;
+        }
+    }
+    Ok(())
+}
+
+fn a_split_works_as_an_argument(lab: &Lab) -> Verdict {
+    let (queue, half) =
+        (lab.queue()?, lab.device.properties().alignment.div_ceil(size_of::<u32>()));
+    let mut head = lab.device.upload(&[vec![1, half as u32], vec![0; 2 * half - 2]].concat())?;
+    let expected = queue.read_to_vec(&head.slice(..half)?)?;
+    let tail = head.split_off(half)?;
+    queue.submit(&lab.add(&head, &tail)?)?;
+    holds(&queue, &tail, &expected)
+}
+
+fn an_empty_buffer_is_an_argument(lab: &Lab) -> Verdict {
+    let (queue, len) = (lab.queue()?, lab.device.properties().alignment);
+    let y = lab.zeros(len)?;
+    queue.submit(&lab.add(&lab.zeros(0)?, &y.slice(len..)?)?)?.wait()?;
+    holds(&queue, &y, &vec![0; len])
+}
+
+fn a_grid_without_groups_does_nothing(lab: &Lab) -> Verdict {
+    let (queue, out) = (lab.queue()?, lab.device.upload(&[7u32])?);
+    let launch = lab.kernel("place")?.launch(Grid::new([1, 0, 1], [1; 3])).update(&out);
+    // SAFETY: the kernel takes one buffer, and has no work-items.
+    queue.submit(&unsafe { launch.bind() }?)?.wait()?;
+    holds(&queue, &out, &[7])
+}
+
+fn launches_past_the_limits_are_refused(lab: &Lab) -> Verdict {
+    let (facts, empty) = (lab.device.properties(), lab.kernel("empty")?);
+    // SAFETY: the kernel has no parameters, and does nothing.
+    let bind = |grid, bytes| unsafe { empty.launch(grid).shared_memory(bytes).bind() };
+    refused(bind(Grid::linear(1, facts.max_group_items.saturating_add(1)), 0), InvalidInput)?;
+    refused(bind(Grid::linear(1, 0), 0), InvalidInput)?;
+    refused(bind(Grid::linear(1, 1), facts.max_shared_memory.saturating_add(1)), InvalidInput)?;
+    Ok(lab.queue()?.submit(&bind(Grid::linear(2, 1), 0)?)?.wait()?)
+}
+
+/// A driver whose kernels hold their arguments would mix up those of different threads.
+fn threads_share_a_kernel(lab: &Lab) -> Verdict {
+    let (device, kernel) = (&lab.device, lab.kernel("add")?);
+    in_threads(1..=4u32, |step| {
+        let len = step as usize;
+        let (queue, x) = (device.queue()?, device.upload(&vec![step; len])?);
+        let y: Buffer<u32> = device.alloc(len)?;
+        let command = add(&kernel, &x, &y)?;
+        (0..50).try_for_each(|_| queue.submit(&command).map(drop))?;
+        holds(&queue, &y, &vec![50 * step; len])
+    })
+}
+
+/// Nothing asks the driver about the kernel until it has started.
+fn a_running_kernel_shares_words_with_the_host(lab: &Lab) -> Verdict {
+    let (shared, event) = lab.handshake(&lab.queue()?)?;
+    let words = shared.words();
+    let pause = Duration::from_millis(1);
+    let mut patience = lab.target.case_limit / 2;
+    while words[1].load(Ordering::Acquire) == 0 && !patience.is_zero() {
+        std::thread::sleep(pause);
+        patience = patience.saturating_sub(pause);
+    }
+    let (greeting, early) = (words[1].load(Ordering::Acquire), event.try_wait());
+    words[0].store(41, Ordering::Release);
+    event.wait()?;
+    refused(early, WouldBlock)?;
+    same(&[greeting, words[1].load(Ordering::Acquire)], &[1, 42])
+}

@@ -1,0 +1,105 @@
+//! Order within a queue, and independence between queues.
+
+use hal_core::{Command, Place};
+
+use crate::lab::{LARGE, Lab, holds, in_threads, words};
+use crate::verdict::{Verdict, same};
+
+cases![
+    commands_run_in_order,
+    finish_waits_for_everything,
+    a_small_write_does_not_wait,
+    a_held_queue_holds_up_nothing_else,
+    a_command_follows_another_queues_event,
+    a_command_follows_another_devices_event,
+    threads_share_a_queue,
+    handles_work_from_fresh_threads,
+];
+
+/// A word is handed along by copies, in and out of pinned memory.
+fn commands_run_in_order(lab: &Lab) -> Verdict {
+    const STEPS: usize = 150;
+    let queue = lab.queue()?;
+    let (device, pinned) = (lab.zeros(STEPS + 1)?, lab.holding(Place::Pinned, &[0; STEPS + 1])?);
+    let stall = lab.stall(&queue)?;
+    queue.fill(&device.slice(..1)?, 7)?;
+    for step in 0..STEPS {
+        queue.copy(&device.slice(step..=step)?, &pinned.slice(step..=step)?)?;
+        queue.copy(&pinned.slice(step..=step)?, &device.slice(step + 1..=step + 1)?)?;
+    }
+    stall.release()?;
+    holds(&queue, &device, &[7; STEPS + 1])
+}
+
+fn finish_waits_for_everything(lab: &Lab) -> Verdict {
+    let (queue, data) = (lab.queue()?, words(LARGE, 1));
+    let (from, to) = (lab.device.upload(&data)?, lab.device.alloc_in(Place::Pinned, LARGE)?);
+    queue.finish()?;
+    let stall = lab.stall(&queue)?;
+    queue.copy(&from, &to)?;
+    stall.holds_back(&queue.mark()?)?;
+    stall.release()?;
+    queue.finish()?;
+    same(&to.try_map()?, &data)
+}
+
+fn a_small_write_does_not_wait(lab: &Lab) -> Verdict {
+    let (queue, buffer) = (lab.queue()?, lab.zeros(4)?);
+    let gate = lab.gate(&queue)?;
+    gate.holds_back(&queue.write(&[1, 2, 3, 4], &buffer)?)?;
+    gate.release()?;
+    holds(&queue, &buffer, &[1, 2, 3, 4])
+}
+
+fn a_held_queue_holds_up_nothing_else(lab: &Lab) -> Verdict {
+    let ((held, free), data) = (lab.two_queues()?, words(LARGE, 1));
+    let gate = lab.gate(&held)?;
+    let (from, to) = (lab.device.upload(&data)?, lab.zeros(LARGE)?);
+    free.copy(&from, &to)?.wait()?;
+    holds(&free, &to, &data)?;
+    gate.release()
+}
+
+fn a_command_follows_another_queues_event(lab: &Lab) -> Verdict {
+    let ((first, second), buffer) = (lab.two_queues()?, lab.zeros(1)?);
+    let stall = lab.stall(&first)?;
+    let parent = first.mark()?;
+    let child = second.submit_after(&Command::fill(&buffer, 1)?, std::slice::from_ref(&parent))?;
+    stall.holds_back(&child)?;
+    stall.release()?;
+    child.wait()?;
+    Ok(parent.try_wait()?)
+}
+
+fn a_command_follows_another_devices_event(lab: &Lab) -> Verdict {
+    let other = lab.reopen()?;
+    let parent = other.queue()?.fill(&other.zeros(LARGE)?, 1)?;
+    let (queue, buffer) = (lab.queue()?, lab.zeros(1)?);
+    queue.submit_after(&Command::fill(&buffer, 2)?, std::slice::from_ref(&parent))?.wait()?;
+    parent.try_wait()?;
+    holds(&queue, &buffer, &[2])
+}
+
+fn threads_share_a_queue(lab: &Lab) -> Verdict {
+    let (device, queue) = (&lab.device, lab.queue()?);
+    in_threads(0..4, |thread| {
+        let buffer = device.alloc(16)?;
+        (0..20).try_for_each(|round| {
+            let data = words(16, 20 * thread + round);
+            queue.write(&data, &buffer)?;
+            holds(&queue, &buffer, &data)
+        })
+    })
+}
+
+/// Each step is the first thing that its thread does with the driver.
+fn handles_work_from_fresh_threads(lab: &Lab) -> Verdict {
+    let (device, queue, data) = (&lab.device, lab.queue()?, words(LARGE, 1));
+    let buffer = lab.zeros(LARGE)?;
+    in_threads([()], |()| Ok(device.queue().map(drop)?))?;
+    in_threads([()], |()| Ok(device.alloc_in::<u8>(Place::Pinned, 1).map(drop)?))?;
+    in_threads([()], |()| Ok(queue.fill(&buffer, 1).map(drop)?))?;
+    in_threads([queue.mark()?], |event| Ok(event.wait()?))?;
+    in_threads([()], |()| Ok(queue.write(&data, &buffer).map(drop)?))?;
+    in_threads([(queue, buffer)], |(queue, buffer)| holds(&queue, &buffer, &data))
+}
