@@ -1,1 +1,24 @@
-//! The OpenCL back end of xpuhal.
+#![doc = include_str!("../README.md")]
+
+mod context;
+mod device;
+mod discovery;
+mod driver;
+mod enqueue;
+mod fence;
+mod kernel;
+mod memory;
+mod program;
+mod queue;
+mod raw;
+
+pub use discovery::{count, open};
+use hal_core::{Error, ErrorKind};
+pub use raw::{
+    RawMemory, adopt_context, adopt_memory, adopt_queue, raw_call_memory, raw_call_queue,
+    raw_context, raw_device, raw_memory, raw_program, raw_queue, with_raw_event,
+};
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidInput, message)
+}

@@ -1,0 +1,240 @@
+//! OpenCL's own handles, for calling libraries such as CLBlast and for sharing with their users.
+
+use std::any::Any;
+use std::ffi::c_void;
+use std::fmt;
+
+use hal_core::backend::{Call, Span};
+use hal_core::{Buffer, Device, Event, Module, Place, Pod, Queue, Result};
+use opencl3::command_queue as queues;
+use opencl3::context::context as contexts;
+use opencl3::memory as buffers;
+
+use crate::context::Context;
+use crate::device::OpenClDevice;
+use crate::discovery::Facts;
+use crate::driver::Handle;
+use crate::fence::EventFence;
+use crate::invalid;
+use crate::memory::{DeviceMemory, Window};
+use crate::program::Program;
+use crate::queue::OpenClQueue;
+
+/// The device's `cl_context`, which lives as long as anything made from the device.
+///
+/// # Errors
+/// `InvalidInput` for another back end's device.
+pub fn raw_context(device: &Device) -> Result<*mut c_void> {
+    Ok(device.backend_as::<OpenClDevice>()?.0.handle.raw())
+}
+
+/// The device's `cl_device_id`.
+///
+/// # Errors
+/// `InvalidInput` for another back end's device.
+pub fn raw_device(device: &Device) -> Result<*mut c_void> {
+    Ok(device.backend_as::<OpenClDevice>()?.0.facts.id.id())
+}
+
+/// The queue's `cl_command_queue`, which lives as long as the queue.
+///
+/// Work that is enqueued on it is not tracked. To have it ordered with other commands, enqueue it
+/// from a [foreign call](hal_core::Command::foreign) that declares its buffers.
+///
+/// # Errors
+/// `InvalidInput` for another back end's queue.
+pub fn raw_queue(queue: &Queue) -> Result<*mut c_void> {
+    Ok(queue.backend_as::<OpenClQueue>()?.handle.raw())
+}
+
+/// The module's `cl_program`, which lives as long as the module.
+///
+/// # Errors
+/// `InvalidInput` for another back end's module.
+pub fn raw_program(module: &Module) -> Result<*mut c_void> {
+    Ok(module.backend_as::<Program>()?.handle.raw())
+}
+
+/// Lends a `cl_event` that completes no sooner than `event`, for another queue to wait on. Gives
+/// `None`, without calling `borrower`, if `event` has already ended.
+///
+/// # Errors
+/// `InvalidInput` for another back end's event that has not ended.
+pub fn with_raw_event<R>(
+    event: &Event,
+    borrower: impl FnOnce(*mut c_void) -> R,
+) -> Result<Option<R>> {
+    // An event that has failed must never reach a driver.
+    let Some(fence) = event.fence()?.filter(|fence| fence.poll().is_none()) else {
+        return Ok(None);
+    };
+    let own = (&*fence as &dyn Any).downcast_ref::<EventFence>();
+    Ok(Some(borrower(own.ok_or_else(|| invalid("the event is another back end's"))?.event.raw())))
+}
+
+/// Where some bytes lie, as OpenCL's libraries take it: a `cl_mem` has no pointer arithmetic.
+pub struct RawMemory(Window);
+
+impl RawMemory {
+    /// The `cl_mem`, which lives as long as this does. For a pool's buffer or a split, it is a
+    /// sub-buffer.
+    pub fn handle(&self) -> *mut c_void {
+        self.0.buffer.raw()
+    }
+
+    /// Where the first element lies in the `cl_mem`, in bytes.
+    pub fn offset(&self) -> usize {
+        self.0.offset
+    }
+
+    fn of(span: &Span) -> Result<Self> {
+        if span.place() != Place::Device || span.is_empty() {
+            return Err(invalid("only device memory that is not empty has a `cl_mem`"));
+        }
+        Window::around(span).map(Self)
+    }
+}
+
+impl fmt::Debug for RawMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "RawMemory({:p} + {})", self.handle(), self.offset())
+    }
+}
+
+/// Where a buffer lies. What is done with the handle is not tracked.
+///
+/// # Errors
+/// `InvalidInput` if the buffer is pinned, empty or another back end's.
+pub fn raw_memory<T: Pod>(buffer: &Buffer<T>) -> Result<RawMemory> {
+    buffer.device().check()?;
+    RawMemory::of(&buffer.span())
+}
+
+/// The `cl_command_queue` on which a foreign call enqueues its work. It is flushed afterwards.
+///
+/// # Errors
+/// `InvalidInput` if the call is running on another back end.
+pub fn raw_call_queue(call: &Call<'_>) -> Result<*mut c_void> {
+    Ok(call.queue::<OpenClQueue>()?.handle.raw())
+}
+
+/// Where one of a foreign call's buffers lies, by its place in the order of declaration.
+///
+/// # Errors
+/// `InvalidInput` if there is no such buffer; otherwise as for [`raw_memory`].
+pub fn raw_call_memory(call: &Call<'_>, index: usize) -> Result<RawMemory> {
+    let span = call.spans().get(index);
+    RawMemory::of(span.ok_or_else(|| invalid(format!("the call declared no buffer {index}")))?)
+}
+
+/// Opens a device within a context that something else made, so that its queues and memory can be
+/// adopted. The result is no other device's peer.
+///
+/// # Errors
+/// `InvalidInput` for a null context, or a device that is a sub-device or not the context's.
+///
+/// # Safety
+/// `context` is null or a live `cl_context`.
+pub unsafe fn adopt_context(context: *mut c_void, device: *mut c_void) -> Result<Device> {
+    let facts = Facts::of(opencl3::device::Device::new(device))?;
+    // SAFETY: the caller's promise.
+    let handle = unsafe {
+        facts.driver.share(non_null(context)?, contexts::retain_context, contexts::release_context)
+    }?;
+    let ask = |raw| contexts::get_context_info(raw, contexts::CL_CONTEXT_DEVICES);
+    let members: Vec<isize> = handle.call("clGetContextInfo", ask)?.into();
+    if !members.contains(&(device as isize)) {
+        return Err(invalid("the device is not one of the context's"));
+    }
+    Ok(Device::new(OpenClDevice(Context::new(handle, facts))))
+}
+
+/// Makes a queue of a `cl_command_queue` that something else made. Commands follow whatever is on
+/// it when they are submitted, and are timed if it has profiling enabled.
+///
+/// # Errors
+/// `InvalidInput` for another back end's device, or a queue that is null, out-of-order, or of
+/// another context or device.
+///
+/// # Safety
+/// `queue` is null or a live `cl_command_queue`.
+pub unsafe fn adopt_queue(device: &Device, queue: *mut c_void) -> Result<Queue> {
+    let OpenClDevice(context) = device.backend_as()?;
+    // SAFETY: the caller's promise.
+    let handle = unsafe {
+        context.facts.driver.share(
+            non_null(queue)?,
+            queues::retain_command_queue,
+            queues::release_command_queue,
+        )
+    }?;
+    let ask = |which| {
+        handle.call("clGetCommandQueueInfo", |raw| queues::get_command_queue_info(raw, which))
+    };
+    check_context(context, ask(queues::CL_QUEUE_CONTEXT)?.into())?;
+    if isize::from(ask(queues::CL_QUEUE_DEVICE)?) != context.facts.id.id() as isize {
+        return Err(invalid(format!("the queue does not run on {device}")));
+    }
+    let properties = u64::from(ask(queues::CL_QUEUE_PROPERTIES)?);
+    if properties & queues::CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE != 0 {
+        return Err(invalid("an out-of-order queue cannot be adopted"));
+    }
+    let is_timed = properties & queues::CL_QUEUE_PROFILING_ENABLE != 0;
+    // SAFETY: it is this back end's kind of queue, and runs on the device.
+    Ok(unsafe { Queue::adopt(device, Box::new(OpenClQueue::new(context, handle, is_timed))) })
+}
+
+/// Makes a buffer of the first `len` elements of a `cl_mem` that something else allocated. `owner`
+/// is dropped, on any thread, once no handle or command uses the buffer.
+///
+/// # Errors
+/// `InvalidInput` for another back end's device, or memory that is null, too small, not a buffer,
+/// or of another context.
+///
+/// # Safety
+/// - `memory` is null or a live `cl_mem`, whose elements have been initialised.
+/// - Its flags allow what is done with it, and any host memory that it lies in lives until `owner`
+///   is dropped.
+/// - Until then it is used only through this buffer, or in an order that the caller keeps with this
+///   buffer's uses.
+pub unsafe fn adopt_memory<T: Pod>(
+    device: &Device,
+    memory: *mut c_void,
+    len: usize,
+    owner: impl Send + Sync + 'static,
+) -> Result<Buffer<T>> {
+    let OpenClDevice(context) = device.backend_as()?;
+    // SAFETY: the caller's promise, and a sub-buffer keeps its parent alive.
+    let share = |raw| unsafe {
+        context.facts.driver.share(raw, buffers::retain_mem_object, buffers::release_mem_object)
+    };
+    let whole: Handle = share(non_null(memory)?)?;
+    let ask =
+        |which| whole.call("clGetMemObjectInfo", |raw| buffers::get_mem_object_info(raw, which));
+    check_context(context, ask(buffers::CL_MEM_CONTEXT)?.into())?;
+    if u32::from(ask(buffers::CL_MEM_TYPE)?) != buffers::CL_MEM_OBJECT_BUFFER {
+        return Err(invalid("the `cl_mem` is not a buffer"));
+    }
+    let bytes = usize::from(ask(buffers::CL_MEM_SIZE)?);
+    if len.saturating_mul(size_of::<T>()) > bytes {
+        return Err(invalid(format!("{len} elements do not fit a `cl_mem` of {bytes} bytes")));
+    }
+    let parent = match isize::from(ask(buffers::CL_MEM_ASSOCIATED_MEMOBJECT)?) {
+        0 => None,
+        parent => Some((share(parent as *mut c_void)?, ask(buffers::CL_MEM_OFFSET)?.into())),
+    };
+    let memory = DeviceMemory::wrap(context, whole, bytes, parent, Some(Box::new(owner)));
+    // SAFETY: it is this back end's device memory, and large enough. The rest is the caller's promise.
+    unsafe { Buffer::adopt(device, Box::new(memory), Place::Device, len) }
+}
+
+fn non_null(handle: *mut c_void) -> Result<*mut c_void> {
+    if handle.is_null() { Err(invalid("a null handle cannot be adopted")) } else { Ok(handle) }
+}
+
+fn check_context(own: &Context, found: isize) -> Result<()> {
+    if found != own.handle.raw() as isize {
+        return Err(invalid("it is of another context: open the device with `adopt_context`"));
+    }
+    Ok(())
+}

@@ -1,0 +1,4 @@
+//! The back end on the first OpenCL device. `scripts/checks/opencl-drivers.sh` varies the driver.
+
+mod conformance;
+mod support;

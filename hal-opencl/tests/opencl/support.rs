@@ -1,0 +1,35 @@
+use hal_core::backend::Call;
+use hal_core::{Device, Error, ErrorKind, Result};
+use hal_opencl::{raw_call_memory, raw_call_queue};
+use opencl3::{command_queue, event};
+
+/// The device, or `None` after saying that the test was skipped. CI must have a driver.
+pub(crate) fn device() -> Option<Device> {
+    let skip = |error: &Error| {
+        assert!(std::env::var_os("CI").is_none(), "CI has no OpenCL device: {error}");
+        println!("skipped: {error}");
+    };
+    hal_opencl::open(0).inspect_err(skip).ok()
+}
+
+/// Copies the call's first buffer into its second, as a vendor's library would.
+pub(crate) fn raw_copy(call: &Call<'_>) -> Result<()> {
+    let (queue, len) = (raw_call_queue(call)?, call.spans()[0].len());
+    let (from, to) = (raw_call_memory(call, 0)?, raw_call_memory(call, 1)?);
+    let (source, target, none) = (from.handle(), to.handle(), std::ptr::null());
+    // SAFETY: the handles are live, both spans have `len` bytes, and the event is ours to release.
+    let copied = unsafe {
+        command_queue::enqueue_copy_buffer(
+            queue,
+            source,
+            target,
+            from.offset(),
+            to.offset(),
+            len,
+            0,
+            none,
+        )
+        .and_then(|copied| event::release_event(copied))
+    };
+    copied.map_err(|status| Error::new(ErrorKind::Failed, format!("OpenCL status {status}")))
+}
