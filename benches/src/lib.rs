@@ -8,4 +8,4 @@ pub mod suites;
 
 pub use contest::{Case, Contest, Peer, Result, Workload};
 pub use measure::{Measurement, measure};
-pub use native::NativePeer;
+pub use native::{NativePeer, tools_folder};

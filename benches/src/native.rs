@@ -9,6 +9,12 @@ use tempfile::TempDir;
 
 use crate::Result;
 
+/// Where `benches/install-peers.sh` puts what the system's packages do not have.
+pub fn tools_folder() -> PathBuf {
+    let in_home = || std::env::home_dir().unwrap_or_default().join(".cache/xpuhal");
+    std::env::var_os("XPUHAL_TOOLS").map_or_else(in_home, PathBuf::from)
+}
+
 /// A program from `benches/peers`, in a folder that is removed when this is dropped.
 #[derive(Debug)]
 pub struct NativePeer(TempDir);
