@@ -14,6 +14,8 @@ use crate::{Error, ErrorKind, Result};
 
 /// Besides what the channel holds: a batch that the device works on, and one that is next.
 const IN_FLIGHT: usize = 2;
+/// Copies of this many bytes keep a device busy while the producer is woken and fills another block.
+const AMPLE_BACKLOG: usize = 8 << 20;
 const SMALLEST_BLOCK: usize = 4096;
 
 /// Once it has enough blocks for a full channel, a request waits for the device to let go of one.
@@ -50,6 +52,16 @@ struct Idle {
     spare: Spare,
 }
 
+struct Request {
+    bytes: usize,
+    /// A queue whose pending commands are no obstacle, since the first use will follow them there.
+    behind: Option<Queue>,
+    /// Whether to wait, rather than grow, while the device has an ample backlog.
+    is_paced: bool,
+    /// Whether the driver has refused more memory.
+    is_exhausted: bool,
+}
+
 enum Choice {
     Reuse(Idle),
     /// It is too small, and in the way of a larger one.
@@ -63,6 +75,13 @@ impl Recycler {
         let (stock, returns) = Default::default();
         Self(Arc::new(Shared { device: device.clone(), place, limit, stock, returns }))
     }
+
+    /// A block for the host to write. More blocks would not make the copies quicker, only push
+    /// each other out of the cache, so a caller that `can_wait` is held to the device's pace.
+    pub(crate) async fn stage(&self, bytes: usize, can_wait: bool) -> Result<Buffer<u8>> {
+        let request = Request { bytes, behind: None, is_paced: can_wait, is_exhausted: false };
+        self.0.take(request).await
+    }
 }
 
 impl BufferSource for Recycler {
@@ -74,21 +93,24 @@ impl BufferSource for Recycler {
         self.0.place
     }
 
-    fn request(&self, bytes: usize, _queue: &Queue) -> BufferFuture {
-        Box::pin(self.0.clone().take(bytes))
+    fn request(&self, bytes: usize, queue: &Queue) -> BufferFuture {
+        let behind = (self.0.place == Place::Device).then(|| queue.clone());
+        let request = Request { bytes, behind, is_paced: false, is_exhausted: false };
+        let shared = self.0.clone();
+        Box::pin(async move { shared.take(request).await })
     }
 }
 
 impl Shared {
-    async fn take(self: Arc<Self>, bytes: usize) -> Result<Buffer<u8>> {
-        let mut is_exhausted = false;
+    async fn take(self: &Arc<Self>, mut request: Request) -> Result<Buffer<u8>> {
+        let bytes = request.bytes;
         loop {
-            let (seen, busy) = self.stock.lock().snapshot();
+            let (seen, busy) = self.stock.lock().snapshot(&request);
             // An event learns that its command has ended only when somebody asks.
             if busy.iter().any(|event| event.try_wait().is_ok() || event.is_finished()) {
                 continue;
             }
-            let choice = self.stock.lock().choose(bytes, self.limit, is_exhausted);
+            let choice = self.stock.lock().choose(&request, self.limit);
             match choice {
                 Choice::Reuse(idle) if !idle.block.memory.is_lost() => return idle.lend(bytes),
                 Choice::Reuse(idle) | Choice::Free(idle) => self.free(&idle.block),
@@ -96,7 +118,7 @@ impl Shared {
                     Ok(fresh) => return fresh.lend(bytes),
                     // Make do with the idle blocks, or with the memory that freeing them yields.
                     Err(error) if is_exhaustion(&error) && !self.stock.lock().idle.is_empty() => {
-                        is_exhausted = true;
+                        request.is_exhausted = true;
                     }
                     Err(error) => return Err(error),
                 },
@@ -143,9 +165,9 @@ impl Shared {
 
 impl Stock {
     /// The count of returns, and for each queue the first command that keeps a block busy.
-    fn snapshot(&self) -> (u64, Vec<Event>) {
+    fn snapshot(&self, request: &Request) -> (u64, Vec<Event>) {
         let mut firsts = Vec::<&Event>::new();
-        for event in self.idle.iter().filter_map(Idle::obstacle) {
+        for event in self.idle.iter().filter_map(|idle| idle.obstacle(request)) {
             if !firsts.iter().any(|first| first.precedes(event)) {
                 firsts.retain(|first| !event.precedes(first));
                 firsts.push(event);
@@ -154,26 +176,36 @@ impl Stock {
         (self.returns, firsts.into_iter().cloned().collect())
     }
 
-    fn choose(&mut self, bytes: usize, limit: Load, is_exhausted: bool) -> Choice {
+    fn choose(&mut self, request: &Request, limit: Load) -> Choice {
         // Among equals, the block that came back last is the likeliest to be in a cache.
-        let free = self.idle.iter().enumerate().rev().filter(|(_, idle)| idle.obstacle().is_none());
+        let idle = self.idle.iter().enumerate().rev();
+        let free = idle.filter(|(_, idle)| idle.obstacle(request).is_none());
         let sizes = free.map(|(index, idle)| (index, idle.block.memory.len()));
-        let best = sizes.min_by_key(|&(_, size)| (size < bytes, size));
-        let is_full = is_exhausted
-            || self.held.items >= limit.items.saturating_add(IN_FLIGHT)
-            || self.held.bytes >= limit.bytes.saturating_add(bytes.saturating_mul(IN_FLIGHT));
-        match best {
-            Some((index, size)) if size >= bytes => Choice::Reuse(self.idle.remove(index)),
-            _ if !is_full || self.idle.is_empty() => Choice::Allocate,
+        match sizes.min_by_key(|&(_, size)| (size < request.bytes, size)) {
+            Some((index, size)) if size >= request.bytes => Choice::Reuse(self.idle.remove(index)),
+            _ if self.idle.is_empty() || self.may_grow(request, limit) => Choice::Allocate,
             Some((index, _)) => Choice::Free(self.idle.remove(index)),
             None => Choice::Wait,
         }
     }
+
+    fn may_grow(&self, request: &Request, limit: Load) -> bool {
+        let busy = self.idle.iter().filter(|idle| idle.obstacle(request).is_some());
+        let is_ahead = request.is_paced
+            && busy.clone().count() >= IN_FLIGHT
+            && busy.map(|idle| idle.block.memory.len()).sum::<usize>() >= AMPLE_BACKLOG;
+        let is_full = self.held.items >= limit.items.saturating_add(IN_FLIGHT)
+            || self.held.bytes
+                >= limit.bytes.saturating_add(request.bytes.saturating_mul(IN_FLIGHT));
+        !(request.is_exhausted || is_ahead || is_full)
+    }
 }
 
 impl Idle {
-    fn obstacle(&self) -> Option<&Event> {
-        self.pending.iter().find(|event| !event.is_finished())
+    fn obstacle(&self, request: &Request) -> Option<&Event> {
+        let is_followed =
+            |event: &Event| request.behind.as_ref().is_some_and(|queue| event.is_on(queue));
+        self.pending.iter().find(|event| !event.is_finished() && !is_followed(event))
     }
 
     fn lend(self, bytes: usize) -> Result<Buffer<u8>> {

@@ -9,6 +9,7 @@ use hal_sync::block_on;
 use crate::crew::catch;
 use crate::flow::Side;
 use crate::tensor::Source;
+use crate::transport::Intent;
 use crate::wait::{now, within};
 use crate::{Channel, Error, ErrorKind, Item, Layout, Result, Slot, Tensor};
 
@@ -45,7 +46,7 @@ impl Sender {
     /// - `InvalidInput` if the batch is empty, or larger than the channel's bound.
     /// - The memory source's, such as `OutOfMemory`, or the driver's.
     pub fn send<'a, B: AsRef<[Tensor<'a>]>>(&self, batch: B) -> Result<(), SendError<B>> {
-        hand_back(block_on(self.deliver(batch.as_ref())), batch)
+        hand_back(block_on(self.deliver(batch.as_ref(), true)), batch)
     }
 
     /// [`send`](Self::send), without waiting.
@@ -53,7 +54,7 @@ impl Sender {
     /// # Errors
     /// Also `WouldBlock`: the channel is full, or its memory is still in use.
     pub fn try_send<'a, B: AsRef<[Tensor<'a>]>>(&self, batch: B) -> Result<(), SendError<B>> {
-        hand_back(now(self.deliver(batch.as_ref())), batch)
+        hand_back(now(self.deliver(batch.as_ref(), false)), batch)
     }
 
     /// [`send`](Self::send), waiting for at most `timeout`.
@@ -65,7 +66,7 @@ impl Sender {
         batch: B,
         timeout: Duration,
     ) -> Result<(), SendError<B>> {
-        hand_back(within(timeout, self.deliver(batch.as_ref())), batch)
+        hand_back(within(timeout, self.deliver(batch.as_ref(), true)), batch)
     }
 
     /// [`send`](Self::send), as a future.
@@ -76,7 +77,7 @@ impl Sender {
         &self,
         batch: B,
     ) -> Result<(), SendError<B>> {
-        hand_back(self.deliver(batch.as_ref()).await, batch)
+        hand_back(self.deliver(batch.as_ref(), true).await, batch)
     }
 
     /// Blocks until there is room and memory for a batch of one or several layouts, for the caller
@@ -93,7 +94,7 @@ impl Sender {
     /// # Errors
     /// Also `WouldBlock`.
     pub fn try_reserve(&self, layouts: impl AsRef<[Layout]>) -> Result<Slot<'_>> {
-        now(self.reserve_async(layouts))
+        now(self.slot(layouts.as_ref().iter(), Intent { host_writes: true, can_wait: false }))
     }
 
     /// [`reserve`](Self::reserve), waiting for at most `timeout`.
@@ -113,7 +114,7 @@ impl Sender {
     /// # Errors
     /// As for `reserve`.
     pub async fn reserve_async(&self, layouts: impl AsRef<[Layout]>) -> Result<Slot<'_>> {
-        self.slot(layouts.as_ref().iter(), true).await
+        self.slot(layouts.as_ref().iter(), Intent { host_writes: true, can_wait: true }).await
     }
 
     /// Sends the marker that ends an epoch. It counts as an item, so this blocks until there is room.
@@ -184,22 +185,23 @@ impl Sender {
         })
     }
 
-    async fn deliver(&self, tensors: &[Tensor<'_>]) -> Result<()> {
+    async fn deliver(&self, tensors: &[Tensor<'_>], can_wait: bool) -> Result<()> {
         let host_writes = tensors.iter().any(|tensor| matches!(tensor.source(), Source::Host(_)));
-        let slot = self.slot(tensors.iter().map(Tensor::layout), host_writes).await?;
+        let slot =
+            self.slot(tensors.iter().map(Tensor::layout), Intent { host_writes, can_wait }).await?;
         Ok(slot.send_with(tensors)?)
     }
 
     async fn slot<'a>(
         &self,
         layouts: impl Iterator<Item = &'a Layout>,
-        host_writes: bool,
+        intent: Intent,
     ) -> Result<Slot<'_>> {
         let (flow, transport) = (self.channel.flow(), self.channel.transport()?);
         let packing = transport.pack(layouts)?;
         let reserve = async {
             let room = flow.admit(packing.bytes).await?;
-            let parcel = flow.while_open(transport.prepare(packing, host_writes)).await;
+            let parcel = flow.while_open(transport.prepare(packing, intent)).await;
             Ok(Slot::new(room, parcel.inspect_err(|error| self.note(error))?))
         };
         flow.timed(Side::Sending, reserve).await

@@ -35,6 +35,14 @@ pub(crate) struct Packing {
     pub(crate) bytes: usize,
 }
 
+/// How a sender means to use a batch's memory.
+#[derive(Clone, Copy)]
+pub(crate) struct Intent {
+    pub(crate) host_writes: bool,
+    /// False in a `try_` call, which should succeed whenever the bounds allow.
+    pub(crate) can_wait: bool,
+}
+
 /// The memory of a batch that is being put together.
 pub(crate) struct Parcel {
     /// Goes before the buffer that it maps.
@@ -90,13 +98,13 @@ impl Transport {
     }
 
     /// Waits for a batch's memory and, if the host is to write, until it may.
-    pub(crate) async fn prepare(&self, packing: Packing, host_writes: bool) -> Result<Parcel> {
+    pub(crate) async fn prepare(&self, packing: Packing, intent: Intent) -> Result<Parcel> {
         self.queue.device().check()?;
         let target = self.target.request(packing.extent, &self.queue).await?;
         let (mut staged, mut mapping) = (None, None);
-        if host_writes {
+        if intent.host_writes {
             if let Some(staging) = &self.staging {
-                staged = Some(staging.request(packing.extent, &self.queue).await?);
+                staged = Some(staging.stage(packing.extent, intent.can_wait).await?);
             }
             mapping = Some(staged.as_ref().unwrap_or(&target).map_mut_async().await?);
         }
