@@ -54,7 +54,7 @@ impl Histogram {
         check_shape(count, stride)?;
         let context = &self.device.backend_as::<device::Device>()?.context;
         // Planning touches no memory, but wants addresses on the device.
-        let bytes = Self::BINS * size_of::<i64>();
+        let bytes = Self::BINS * size_of::<u32>();
         let stand_in = Allocation::new(context, Place::Device, bytes + ALIGNMENT)?;
         let counts = stand_in.address();
         let _current = context.enter()?;
@@ -73,7 +73,7 @@ impl Histogram {
         &self,
         values: &Buffer<u8>,
         stride: usize,
-        counts: &Buffer<i64>,
+        counts: &Buffer<u32>,
         workspace: &Buffer<u8>,
     ) -> Result<Command> {
         let count = values.len().div_ceil(stride.max(1));
@@ -116,7 +116,7 @@ fn check_shape(count: usize, stride: usize) -> Result<()> {
     Ok(())
 }
 
-fn check_buffers(values: &Buffer<u8>, counts: &Buffer<i64>, workspace: &Buffer<u8>) -> Result<()> {
+fn check_buffers(values: &Buffer<u8>, counts: &Buffer<u32>, workspace: &Buffer<u8>) -> Result<()> {
     let spans = [values.span(), counts.span(), workspace.span()];
     let problem = if counts.len() != Histogram::BINS {
         "a histogram has 256 counts"

@@ -25,7 +25,8 @@ pub(super) struct Pipeline {
     pub(super) graph: Graph,
     counter: Box<dyn Counter>,
     lanes: Vec<Lane>,
-    budget: usize,
+    /// The budget, less the kernels' scratch memory.
+    room: usize,
 }
 
 /// Where one piece after another is counted. Its buffers are taken before any pixels arrive, so
@@ -40,7 +41,8 @@ struct Lane {
 impl Pipeline {
     pub(super) fn new(device: &Device, budget: usize, is_traced: bool) -> Result<Self> {
         let pool = Pool::with_budget(device, Place::Device, budget);
-        let counter = kernels::counter(device)?;
+        let counter = kernels::counter(&pool, largest_piece(budget))?;
+        let room = budget - pool.stats().live_bytes;
         let lane = |_| {
             let queue = if is_traced { device.timed_queue()? } else { device.queue()? };
             let counts = pool.acquire(CHANNELS * LEVELS, &queue)?;
@@ -51,17 +53,16 @@ impl Pipeline {
         // Any failure ends the run, so it does no harm if a driver runs on after one.
         let graph = Graph::builder().workers(1).pipelined(true);
         let graph = graph.record(if is_traced { TRACED_NODES } else { 0 }).build()?;
-        Ok(Self { pool, graph, counter, lanes, budget })
+        Ok(Self { pool, graph, counter, lanes, room })
     }
 
-    /// The largest piece. Several fit the budget, so that uploads overlap the counting.
     pub(super) fn piece_bytes(&self) -> usize {
-        (self.budget / 4).min(MOST_PIECE_BYTES)
+        largest_piece(self.room)
     }
 
     /// A channel that uploads into the pool.
     pub(super) fn channel(&self, senders: usize) -> Result<(Sender, Receiver)> {
-        let builder = Builder::new("pixels").capacity(senders + LANES).max_bytes(self.budget);
+        let builder = Builder::new("pixels").capacity(senders + LANES).max_bytes(self.room);
         builder.memory(self.pool.unzeroed()).upload(self.pool.device())
     }
 
@@ -92,6 +93,11 @@ impl Pipeline {
         *last = Some(node("tally").after(&download).task(add));
         Ok(())
     }
+}
+
+/// Several pieces fit the room, so that uploads overlap the counting.
+fn largest_piece(room: usize) -> usize {
+    (room / 4).min(MOST_PIECE_BYTES)
 }
 
 /// A piece's counts in 64 bits, with grey repeated, if they add up to its pixels.

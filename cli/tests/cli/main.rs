@@ -14,3 +14,5 @@ mod run;
 mod stats;
 
 // On fake drivers
+#[cfg(all(feature = "ascend", target_os = "linux"))]
+mod ascend;

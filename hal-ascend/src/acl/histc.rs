@@ -7,7 +7,7 @@ use hal_core::Result;
 
 use super::{ALIGNMENT, Api, pointer};
 use crate::sys::operators::{self, ACL_FORMAT_ND, aclOpExecutor, aclScalar, aclTensor};
-use crate::sys::{ACL_INT64, ACL_UINT8, aclDataType, aclrtStream};
+use crate::sys::{ACL_INT32, ACL_INT64, ACL_UINT8, aclDataType, aclrtStream};
 
 /// The operator's name since CANN 8.5, and the older one. The two must never both be loaded.
 const OPERATOR_LIBRARIES: [&str; 2] = ["libopapi_math.so", "libopapi.so"];
@@ -19,7 +19,7 @@ pub(crate) struct Histc {
     operator: operators::Histc,
 }
 
-/// `count` bytes that lie `stride` apart from the address `values` on, and 256 aligned `i64` counts.
+/// `count` bytes that lie `stride` apart from the address `values` on, and 256 aligned `i32` counts.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Operands {
     pub(crate) values: usize,
@@ -52,7 +52,7 @@ impl Histc {
         let mut plan =
             Plan { histc: self, tensors, scalars, executor: ptr::null_mut(), workspace: 0 };
         let input = plan.tensor(ACL_UINT8, operands.values, operands.count, operands.stride)?;
-        let output = plan.tensor(ACL_INT64, operands.counts, 256, 1)?;
+        let output = plan.tensor(ACL_INT32, operands.counts, 256, 1)?;
         // The bounds take the input's type, in which 256 is 0. With 255, value n still falls into
         // bin n, as the last bin includes its upper edge.
         let (min, max) = (plan.scalar(0)?, plan.scalar(255)?);

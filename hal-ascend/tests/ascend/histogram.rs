@@ -15,7 +15,7 @@ fn every_value_has_a_bin_of_its_own_at_any_start_and_stride() {
         let bytes: Vec<_> =
             (0..=255).flat_map(|value| vec![value; 200 + usize::from(value)]).collect();
         let values = device.upload(&bytes).unwrap();
-        let counts = device.upload(&[-1; 257]).unwrap().slice(..256).unwrap();
+        let counts = device.upload(&[9; 257]).unwrap().slice(..256).unwrap();
         let workspace = device.alloc(histogram.workspace_bytes(bytes.len(), 2).unwrap()).unwrap();
 
         for (start, stride) in [(0, 1), (1, 1), (2, 3), (67, 4), (bytes.len() - 1, 3)] {
@@ -62,7 +62,7 @@ fn bad_buffers_are_refused() {
     let device = fake.open(0);
     let histogram = Histogram::new(&device).unwrap();
     let [values, room] = [(); 2].map(|()| device.alloc::<u8>(128).unwrap());
-    let counts = device.alloc::<i64>(257).unwrap();
+    let counts = device.alloc::<u32>(257).unwrap();
     let bins = counts.slice(..256).unwrap();
     for (values, stride, counts, room, word) in [
         (&values.slice(..0).unwrap(), 1, &bins, &room, "0 values"),

@@ -18,7 +18,7 @@ use crate::user::{ON_DEVICE, User, pointer};
 pub(crate) fn raw_copy(fake: &Fake, call: &Call<'_>) -> Result<()> {
     let [from, to] = [raw_call_pointer(call, 0)?, raw_call_pointer(call, 1)?].map(|at| at.addr());
     let (len, stream) = (call.spans()[0].len(), raw_call_stream(call)?.addr());
-    User(fake).call("aclrtMemcpyAsync", &[to, len, from, len, ON_DEVICE, stream]);
+    User(fake).call("aclrtMemcpy2dAsync", &[to, len, from, len, len, 1, ON_DEVICE, stream]);
     Ok(())
 }
 

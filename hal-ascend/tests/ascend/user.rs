@@ -14,13 +14,17 @@ impl User<'_> {
     /// Calls a function whose arguments are all pointers or integers, and returns its status.
     pub(crate) fn status(self, name: &str, arguments: &[usize]) -> i32 {
         type W = usize;
-        let mut words = [0; 6];
+        let mut words = [0; 8];
         words[..arguments.len()].copy_from_slice(arguments);
-        let [a, b, c, d, e, f] = words;
-        // SAFETY: on the 64-bit hosts that CANN supports, six such arguments travel in registers,
+        let [a, b, c, d, e, f, g, h] = words;
+        // SAFETY: on the 64-bit hosts that CANN supports, each such argument takes one word,
         // and a function ignores those that it does not take. The fake checks every address that
         // it has given out, and the tests pass no other but those of their own locals.
-        unsafe { self.0.function::<extern "C" fn(W, W, W, W, W, W) -> i32>(name)(a, b, c, d, e, f) }
+        unsafe {
+            self.0.function::<extern "C" fn(W, W, W, W, W, W, W, W) -> i32>(name)(
+                a, b, c, d, e, f, g, h,
+            )
+        }
     }
 
     #[track_caller]

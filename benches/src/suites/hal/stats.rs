@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use hal_core::Device;
+use hal_core::{Device, Place};
 use xpuhal::channel::Registry;
+use xpuhal::pool::Pool;
 use xpuhal_cli::stats::decode::decode;
 use xpuhal_cli::stats::kernels::{self, Layout};
 use xpuhal_cli::stats::totals::{CHANNELS, LEVELS};
@@ -76,7 +77,8 @@ pub(super) fn kernel(device: &Device, layout: Layout) -> Result<Contest> {
 
     let (queue, pixels, counts) =
         (device.queue()?, device.upload(&bytes)?, device.alloc(expected.len())?);
-    let count = kernels::counter(device)?.command(layout, &pixels, &counts)?;
+    let counter = kernels::counter(&Pool::unbounded(device, Place::Device), KERNEL_BYTES)?;
+    let count = counter.command(layout, &pixels, &counts)?;
     let contest = Contest::new(move |runs| {
         let mut total = Duration::ZERO;
         for _ in 0..runs {

@@ -1,9 +1,12 @@
 //! The histogram kernel of each back end. Nothing else in `stats` knows which device it is on.
 
+#[cfg(feature = "ascend")]
+mod ascend;
 mod cpu;
 mod native;
 
-use xpuhal::{Buffer, Command, Device, Error, ErrorKind, Result};
+use xpuhal::pool::Pool;
+use xpuhal::{Buffer, Command, Error, ErrorKind, Result};
 
 /// The channels of a pixel, each one byte.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -49,12 +52,17 @@ pub trait Counter: Send + Sync {
     -> Result<Command>;
 }
 
-/// Builds the device's kernels.
+/// Builds the kernels of the pool's device, for pieces of up to `piece_bytes`. Any scratch memory
+/// that they need is taken from the pool now.
 ///
 /// # Errors
-/// If they do not build, or the device cannot count exactly.
-pub fn counter(device: &Device) -> Result<Box<dyn Counter>> {
+/// If they do not build, the device cannot count exactly, or the pool is too small.
+#[cfg_attr(not(feature = "ascend"), expect(unused_variables))]
+pub fn counter(pool: &Pool, piece_bytes: usize) -> Result<Box<dyn Counter>> {
+    let device = pool.device();
     Ok(match device.properties().backend {
+        #[cfg(feature = "ascend")]
+        "ascend" => Box::new(ascend::Operator::new(pool, piece_bytes)?),
         "cpu" => Box::new(cpu::Kernels::build(device)?),
         "cuda" => Box::new(native::Kernels::cuda(device)?),
         "opencl" => Box::new(native::Kernels::opencl(device)?),
