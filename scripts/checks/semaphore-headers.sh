@@ -14,7 +14,8 @@ opencl() {
 # Without the toolkit's headers, CUDA's keywords have to be spelled out.
 cuda() {
     "${compile[@]}" -x cuda --cuda-device-only -nocudainc -nocudalib "--cuda-gpu-arch=$1" \
-        '-D__device__=__attribute__((device))' include/xpuhal_semaphore.cuh
+        '-D__device__=__attribute__((device))' '-D__shared__=__attribute__((shared))' \
+        -include __clang_cuda_builtin_vars.h include/xpuhal_semaphore.cuh
 }
 
 refuses() {

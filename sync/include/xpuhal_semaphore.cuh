@@ -1,11 +1,10 @@
 // The kernel's side of hal-sync's device semaphores, in CUDA C++. It includes nothing, so it
-// builds under nvcc, clang and NVRTC alike.
+// needs no toolkit headers.
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //
 // A kernel takes a semaphore, in mapped or managed memory, as an `xpuhal::Semaphore *` argument.
-// One thread calls on behalf of its block, and passes the outcome on through shared memory and
-// __syncthreads(). Every block that is waited for must be running, so launch no more of them than
-// the device holds at once.
+// One thread calls on behalf of its block, as the block_ functions arrange. Every block that is
+// waited for must be running, so launch no more of them than the device holds at once.
 //
 // Counts are from 1 to max_permits. A ticket is the number of permits taken before, modulo 2^32.
 // What is written to mapped or managed memory before a release is visible after the acquire.
@@ -89,8 +88,7 @@ public:
         }
     }
 
-    // Adds `permits`, unless the semaphore is closed or more than max_permits would be free. To
-    // publish what the whole block wrote, first have all of it call __syncthreads().
+    // Adds `permits`, unless the semaphore is closed or more than max_permits would be free.
     __device__ Status release(unsigned permits) {
         const Status status = admit(releases, permits);
         if (status != Status::ok) return status;
@@ -107,8 +105,31 @@ public:
         return Status::ok;
     }
 
+    // One acquire for the whole block, all of which must call this.
+    __device__ Status block_acquire(unsigned permits, unsigned &ticket) {
+        __shared__ unsigned drawn;
+        const Status status = once_per_block([&] { return acquire(permits, drawn); });
+        ticket = drawn;
+        return status;
+    }
+
+    // One release for the whole block, all of which must call this. It publishes what any of them
+    // wrote.
+    __device__ Status block_release(unsigned permits) {
+        return once_per_block([&] { return release(permits); });
+    }
+
 private:
     enum : unsigned { is_closed = 1, acquires = 2, releases = 4 };
+
+    template <typename Call>
+    static __device__ Status once_per_block(Call call) {
+        __shared__ Status status;
+        __syncthreads();
+        if (threadIdx.x == 0 && threadIdx.y == 0 && threadIdx.z == 0) status = call();
+        __syncthreads();
+        return status;
+    }
 
     static __device__ unsigned load(const unsigned &word) {
         unsigned value;

@@ -1,10 +1,10 @@
 // The kernel's side of hal-sync's device semaphores, in OpenCL C.
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //
-// A kernel takes a semaphore as a `global xpuhal_semaphore *` argument. One work-item calls on
-// behalf of its group, and passes the outcome on through local memory and a barrier: work-items
-// that run in lockstep cannot wait for each other. Every group that is waited for must be running,
-// so launch no more of them than the device runs at once.
+// A kernel takes a semaphore as a `global xpuhal_semaphore *` argument. Work-items that run in
+// lockstep cannot wait for each other, so one calls on behalf of its group, as the xpuhal_group_
+// functions arrange. Every group that is waited for must be running, so launch no more of them
+// than the device runs at once.
 //
 // Counts are from 1 to XPUHAL_MAX_PERMITS. A ticket is the number of permits taken before, modulo
 // 2^32. What is written to shared memory before a release is visible after the acquire.
@@ -106,9 +106,7 @@ static inline xpuhal_status xpuhal_acquire_bounded(global xpuhal_semaphore *sema
     return status == XPUHAL_WOULD_BLOCK ? XPUHAL_TIMED_OUT : status;
 }
 
-// Adds `permits`, unless the semaphore is closed or more than XPUHAL_MAX_PERMITS would be free. To
-// publish what the whole group wrote, first have all of it call
-// work_group_barrier(CLK_GLOBAL_MEM_FENCE, XPUHAL_SCOPE).
+// Adds `permits`, unless the semaphore is closed or more than XPUHAL_MAX_PERMITS would be free.
 static inline xpuhal_status xpuhal_release(global xpuhal_semaphore *semaphore, uint permits) {
     const xpuhal_status status = xpuhal_admit_(semaphore, XPUHAL_RELEASES_, permits);
     if (status != XPUHAL_OK) return status;
@@ -126,6 +124,41 @@ static inline xpuhal_status xpuhal_close(global xpuhal_semaphore *semaphore) {
     const uint closed = xpuhal_load_(&semaphore->state) | XPUHAL_IS_CLOSED_;
     atomic_store_explicit(&semaphore->state, closed, memory_order_release, XPUHAL_SCOPE);
     return XPUHAL_OK;
+}
+
+// Where a group shares the outcome of a call. A kernel declares one as `local`.
+typedef struct {
+    xpuhal_status status;
+    uint ticket;
+} xpuhal_outcome;
+
+// The leader's call has a barrier on each side. Besides ordering memory, that keeps compilers from
+// giving the leader a loop of its own, which PoCL cannot run.
+static inline void xpuhal_barrier_(void) {
+    work_group_barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE, XPUHAL_SCOPE);
+}
+
+// One xpuhal_acquire for the whole group, all of which must call this. Sets `outcome->ticket`.
+static inline xpuhal_status xpuhal_group_acquire(global xpuhal_semaphore *semaphore, uint permits,
+                                                 local xpuhal_outcome *outcome) {
+    xpuhal_barrier_();
+    if (get_local_linear_id() == 0) {
+        uint ticket = 0;
+        outcome->status = xpuhal_acquire(semaphore, permits, &ticket);
+        outcome->ticket = ticket;
+    }
+    xpuhal_barrier_();
+    return outcome->status;
+}
+
+// One xpuhal_release for the whole group, all of which must call this. It publishes what any of
+// them wrote.
+static inline xpuhal_status xpuhal_group_release(global xpuhal_semaphore *semaphore, uint permits,
+                                                 local xpuhal_outcome *outcome) {
+    xpuhal_barrier_();
+    if (get_local_linear_id() == 0) outcome->status = xpuhal_release(semaphore, permits);
+    xpuhal_barrier_();
+    return outcome->status;
 }
 
 #endif

@@ -4,18 +4,10 @@
 
 extern "C" __global__ void square(xpuhal::Semaphore *filled, xpuhal::Semaphore *squared, unsigned *ring,
                                   unsigned slots) {
-    __shared__ unsigned batch;
-    __shared__ xpuhal::Status status;
-    const bool leads = threadIdx.x == 0;
-    for (;;) {
-        if (leads) status = filled->acquire(1, batch);
-        __syncthreads();
-        if (status != xpuhal::Status::ok) return;
-
+    unsigned batch;
+    while (filled->block_acquire(1, batch) == xpuhal::Status::ok) {
         unsigned &number = ring[batch % slots * blockDim.x + threadIdx.x];
         number *= number;
-
-        __syncthreads();
-        if (leads) squared->release(1);
+        squared->block_release(1);
     }
 }
