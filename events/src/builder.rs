@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hal_core::{Command, Error, ErrorKind, Queue, Result};
 use smallvec::SmallVec;
 
-use crate::engine::{Identity, Kind, Launch, Pass, Vertex, Work};
+use crate::engine::{Handle, Identity, Kind, Launch, Pass, Work};
 use crate::{Graph, Node, Status};
 
 /// A node in the making, which [`command`](Self::command), [`task`](Self::task) or
@@ -17,7 +17,7 @@ use crate::{Graph, Node, Status};
 #[must_use = "a node is added by `command`, `task` or `join`"]
 pub struct NodeBuilder<'a> {
     graph: &'a Graph,
-    parents: SmallVec<[&'a Vertex; 4]>,
+    parents: SmallVec<[&'a Handle; 4]>,
     label: Option<Arc<str>>,
     queue: Option<&'a Queue>,
     is_cleanup: bool,
@@ -74,11 +74,11 @@ impl<'a> NodeBuilder<'a> {
     /// It is submitted by whichever thread makes it ready, which may be this one.
     pub fn command(mut self, command: Command) -> Node {
         let engine = self.graph.engine();
-        if let Err(error) = engine.start_monitor() {
-            self.refusal = Some(error);
-        }
         let queue = self.queue.take().cloned();
         let device = queue.as_ref().map_or(command.device(), Queue::device).clone();
+        if let Err(error) = device.check().and_then(|()| engine.start_monitor()) {
+            self.refusal = Some(error);
+        }
         let lanes = engine.devices.lanes(&device, engine.settings.queues);
         let runs_ahead = engine.settings.is_pipelined || device.properties().stops_after_failure;
         let is_eager = runs_ahead && !self.is_cleanup;
@@ -130,8 +130,10 @@ impl<'a> NodeBuilder<'a> {
         Identity { is_cleanup: self.is_cleanup, ..Identity::new(kind, self.label.take()) }
     }
 
+    #[inline]
     fn add(&mut self, identity: Identity, work: Work) -> Node {
         let engine = self.graph.engine();
+        let kind = identity.kind;
         let vertex = Pass::run(engine, |pass| {
             let vertex = pass.create(identity, work, self.parents.len());
             if let Some(recorder) = &engine.recorder {
@@ -139,7 +141,7 @@ impl<'a> NodeBuilder<'a> {
             }
             match self.refusal.take() {
                 Some(error) => _ = pass.settle(&vertex, Err(error)),
-                None => pass.link(&vertex, &self.parents),
+                None => pass.link(&vertex, kind, &self.parents),
             }
             vertex
         });

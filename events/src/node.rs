@@ -2,12 +2,11 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hal_core::Result;
 
-use crate::engine::{Pass, Vertex};
+use crate::engine::{Handle, Pass};
 use crate::wait::{block, would_block};
 use crate::{Failure, Graph, NodeFuture, Status, Timings};
 
@@ -17,7 +16,7 @@ use crate::{Failure, Graph, NodeFuture, Status, Timings};
 /// keeps none of its buffers.
 #[derive(Clone)]
 pub struct Node {
-    pub(crate) vertex: Arc<Vertex>,
+    pub(crate) vertex: Handle,
     pub(crate) graph: Graph,
 }
 
@@ -99,7 +98,7 @@ impl Node {
 
 impl PartialEq for Node {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.vertex, &other.vertex)
+        std::ptr::eq(&*self.vertex, &*other.vertex)
     }
 }
 

@@ -17,6 +17,7 @@ guide!(sync, "docs/sync.md", "cpu", "sync");
 // Pools
 
 // Events
+guide!(events, "docs/events.md", "cpu", "events");
 
 // Channels
 

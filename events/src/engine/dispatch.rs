@@ -1,19 +1,19 @@
 //! The part of a pass that takes commands to their devices and back.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use hal_core::{Error, ErrorKind, Event, Queue, Result};
+use hal_core::{Device, Error, ErrorKind, Event, Queue, Result};
 
 use super::lanes::Seat;
 use super::pass::Step;
 use super::reentry::{isolate, nest};
-use super::{Launch, Pass, Vertex, Work};
+use super::vertex::Submission;
+use super::{Handle, Launch, Pass, Work};
 use crate::Failure;
 
 impl Pass<'_> {
     /// Sets a new node to end with an event that the graph did not submit.
-    pub(crate) fn wrap(&mut self, vertex: &Arc<Vertex>, event: Event) {
+    pub(crate) fn wrap(&mut self, vertex: &Handle, event: Event) {
         vertex.begin();
         match event.try_wait() {
             _ if !event.is_finished() => self.watch(vertex.clone(), event, None),
@@ -23,14 +23,14 @@ impl Pass<'_> {
     }
 
     /// Makes a new command known to its device's lanes, in case the device is lost.
-    pub(super) fn hold(&self, vertex: &Arc<Vertex>) {
+    pub(super) fn hold(&self, vertex: &Handle) {
         if let Some(lanes) = vertex.peek_launch(|launch| launch.lanes.clone()) {
             lanes.hold(vertex);
         }
     }
 
     /// Submits a ready command, or leaves it in line for a queue.
-    pub(super) fn place(&mut self, vertex: Arc<Vertex>) {
+    pub(super) fn place(&mut self, vertex: Handle) {
         match vertex.peek_launch(|launch| launch.queue.is_none().then(|| launch.lanes.clone())) {
             None => {}
             Some(None) => self.submit(vertex, None),
@@ -43,7 +43,7 @@ impl Pass<'_> {
     }
 
     /// Without a seat, the command names its own queue.
-    pub(super) fn submit(&mut self, vertex: Arc<Vertex>, seat: Option<Seat>) {
+    pub(super) fn submit(&mut self, vertex: Handle, seat: Option<Seat>) {
         let Some(Work::Command(mut launch)) = vertex.begin() else { return self.vacate(seat) };
         launch.lanes.release(vertex.id);
         let after: Vec<_> = launch.follows.drain(..).map(|(_, event)| event).collect();
@@ -68,45 +68,43 @@ impl Pass<'_> {
         }
     }
 
-    fn watch(&mut self, vertex: Arc<Vertex>, event: Event, seat: Option<Seat>) {
-        for child in vertex.submitted(&event) {
-            if child.can_follow(&vertex) {
-                self.obey(child.parent_submitted(vertex.id, &event), child, None);
-            }
+    fn watch(&mut self, vertex: Handle, event: Event, seat: Option<Seat>) {
+        let parent = Submission { id: vertex.id, device: vertex.device(), event };
+        for child in vertex.submitted(&parent.event) {
+            self.obey(child.parent_submitted(&parent), child, None);
         }
-        self.engine.monitor.watch(self.engine, vertex, event, seat);
+        self.engine.monitor.watch(self.engine, vertex, parent.event, seat);
     }
 
     /// The device has ended a command, or refused it.
     pub(super) fn returned(
         &mut self,
-        vertex: Arc<Vertex>,
+        vertex: Handle,
         outcome: Result<()>,
         on_device: Option<Duration>,
         seat: Option<Seat>,
     ) {
         let loss = outcome.as_ref().err().filter(|error| error.kind() == ErrorKind::Lost).cloned();
+        let loss = loss.and_then(|loss| Some((vertex.device()?, loss)));
         self.vacate(seat);
-        self.obey(vertex.returned(outcome, on_device), vertex.clone(), None);
-        if let Some(loss) = loss {
-            self.lose_device(&vertex, &loss);
+        self.obey(vertex.returned(outcome, on_device), vertex, None);
+        if let Some((device, loss)) = loss {
+            self.lose_device(&device, &loss);
         }
     }
 
-    /// Fails what is still held for the device of `witness`, whatever it is waiting for.
+    /// Fails what is still held for a device, whatever it is waiting for.
     #[cold]
-    fn lose_device(&mut self, witness: &Vertex, loss: &Error) {
-        // The witness's dependents go first, so that their errors show the way to it.
+    fn lose_device(&mut self, device: &Device, loss: &Error) {
+        // The dependents of the node that brought the news go first, so that they have a path.
         self.drain();
-        let Some(lanes) = witness.device().and_then(|lost| self.engine.devices.forget(lost)) else {
-            return;
-        };
+        let Some(lanes) = self.engine.devices.forget(device) else { return };
         for vertex in lanes.held() {
             self.settle(&vertex, Err(loss.clone()));
         }
     }
 
-    pub(super) fn land(&mut self, vertex: Arc<Vertex>, own: Result<()>, parent: Option<Failure>) {
+    pub(super) fn land(&mut self, vertex: Handle, own: Result<()>, parent: Option<Failure>) {
         let failure = match (own, parent) {
             (Ok(()), None) => None,
             (Err(error), None) => Some(self.engine.own_failure(&vertex, error)),

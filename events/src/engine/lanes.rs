@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use hal_core::{Device, Queue, Result};
 use hal_sync::SpinLock;
 
-use super::Vertex;
+use super::Handle;
 
 /// Every device that the graph has had a command for.
 #[derive(Default)]
@@ -46,9 +46,9 @@ pub(crate) struct Lanes {
 struct Traffic {
     lanes: Vec<Lane>,
     /// Ready commands that wait for an idle queue.
-    line: VecDeque<Arc<Vertex>>,
+    line: VecDeque<Handle>,
     /// Every command that has been neither submitted nor withdrawn, by number.
-    held: BTreeMap<u64, Arc<Vertex>>,
+    held: BTreeMap<u64, Handle>,
 }
 
 #[derive(Clone, Default)]
@@ -65,7 +65,7 @@ pub(super) struct Seat {
 }
 
 impl Lanes {
-    pub(super) fn hold(&self, vertex: &Arc<Vertex>) {
+    pub(super) fn hold(&self, vertex: &Handle) {
         self.traffic.lock().held.insert(vertex.id, vertex.clone());
     }
 
@@ -73,12 +73,12 @@ impl Lanes {
         let _vertex = self.traffic.lock().held.remove(&id);
     }
 
-    pub(super) fn held(&self) -> Vec<Arc<Vertex>> {
+    pub(super) fn held(&self) -> Vec<Handle> {
         self.traffic.lock().held.values().cloned().collect()
     }
 
     /// Finds a ready command a seat, or puts it in line for one.
-    pub(super) fn seat(self: Arc<Self>, vertex: &Arc<Vertex>) -> Option<Seat> {
+    pub(super) fn seat(self: Arc<Self>, vertex: &Handle) -> Option<Seat> {
         let mut traffic = self.traffic.lock();
         let behind_parent = vertex.peek_launch(|launch| {
             let is_parent = |id| launch.follows.iter().any(|(parent, _)| *parent == id);
@@ -96,7 +96,7 @@ impl Lanes {
 }
 
 impl Lane {
-    fn seat(&mut self, vertex: &Vertex) {
+    fn seat(&mut self, vertex: &Handle) {
         self.seated += 1;
         self.last = vertex.id;
     }
@@ -113,7 +113,7 @@ impl Seat {
     }
 
     /// Gives the seat up. If that leaves the queue idle, the first in line gets it.
-    pub(super) fn vacate(self) -> Option<(Arc<Vertex>, Self)> {
+    pub(super) fn vacate(self) -> Option<(Handle, Self)> {
         let mut traffic = self.lanes.traffic.lock();
         let Traffic { lanes, line, .. } = &mut *traffic;
         let lane = &mut lanes[self.index];

@@ -8,6 +8,7 @@
 //! Parents hold their children and nothing holds a parent, so what has ended is freed. Locks nest
 //! only as a device's lanes, then a vertex, and no user code runs under either.
 
+mod arena;
 mod dispatch;
 mod lanes;
 mod monitor;
@@ -24,12 +25,15 @@ use crossbeam_utils::CachePadded;
 use hal_core::{Error, ErrorKind, Result};
 use hal_sync::{Notifier, SpinLock};
 
-pub(crate) use self::lanes::Devices;
+use self::arena::Arena;
+pub(crate) use self::arena::Handle;
+use self::lanes::Devices;
 use self::monitor::Monitor;
 pub(crate) use self::pass::Pass;
 use self::pool::Pool;
 pub(crate) use self::reentry::{is_reentered, isolate};
-pub(crate) use self::vertex::{Identity, Vertex};
+pub(crate) use self::vertex::Identity;
+use self::vertex::Vertex;
 pub(crate) use self::work::{Kind, Launch, Work};
 pub(crate) use self::worker::StandIn;
 use crate::primitive::atomic::Ordering::SeqCst;
@@ -43,7 +47,7 @@ pub(crate) struct Owner(pub(crate) Arc<Engine>);
 impl Owner {
     pub(crate) fn start(settings: GraphBuilder) -> Result<Self> {
         let owner = Self(Arc::new(Engine {
-            added: CachePadded::default(),
+            arena: Arena::new().into(),
             ended: CachePadded::default(),
             emptied: Notifier::new(),
             unreported: SpinLock::new(None),
@@ -70,8 +74,8 @@ impl Drop for Owner {
 }
 
 pub(crate) struct Engine {
-    /// Two counters, so that the threads that add nodes and those that end them share no line.
-    added: CachePadded<AtomicU64>,
+    /// Padded, so that the threads that add nodes and those that end them share no line.
+    arena: CachePadded<Arena>,
     ended: CachePadded<AtomicU64>,
     pub(crate) emptied: Notifier,
     unreported: SpinLock<Option<Failure>>,
@@ -85,12 +89,6 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    /// Counts a new node as unfinished, and numbers it.
-    #[inline]
-    pub(crate) fn admit(&self) -> u64 {
-        self.added.fetch_add(1, SeqCst)
-    }
-
     /// Once no node is unfinished, takes the first failure since the last time.
     pub(crate) fn take_outcome(&self) -> Option<Result<()>> {
         let failure = self.is_empty().then(|| self.unreported.lock().take())?;
@@ -109,7 +107,7 @@ impl Engine {
         // `loom` weakens `SeqCst` accesses, and orders only fences.
         #[cfg(loom)]
         crate::primitive::atomic::fence(SeqCst);
-        self.ended.load(SeqCst) == self.added.load(SeqCst)
+        self.ended.load(SeqCst) == self.arena.allocated()
     }
 
     fn is_over(&self) -> bool {

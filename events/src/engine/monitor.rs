@@ -10,7 +10,7 @@ use hal_sync::{Backoff, SpinLock};
 
 use super::lanes::Seat;
 use super::pass::Step;
-use super::{Engine, Pass, Vertex};
+use super::{Engine, Handle, Pass};
 use crate::primitive::spawn;
 
 /// The thread starts with the first device node, and ends when the engine has gone.
@@ -31,7 +31,7 @@ struct Watch {
 
 struct Watched {
     engine: Arc<Engine>,
-    vertex: Arc<Vertex>,
+    vertex: Handle,
     event: Event,
     future: EventFuture,
     seat: Option<Seat>,
@@ -50,7 +50,7 @@ impl Monitor {
     pub(super) fn watch(
         &self,
         engine: &Arc<Engine>,
-        vertex: Arc<Vertex>,
+        vertex: Handle,
         event: Event,
         seat: Option<Seat>,
     ) {

@@ -8,17 +8,17 @@ use hal_core::{Error, ErrorKind, Result};
 use super::lanes::Seat;
 use super::reentry::{is_too_deep, isolate};
 use super::vertex::{Found, Verdict};
-use super::{Engine, Identity, Kind, Vertex, Work};
+use super::{Engine, Handle, Identity, Kind, Work};
 use crate::Failure;
 use crate::primitive::atomic::{Ordering, fence};
 
 /// Something that may lead to more, and so is put on a list instead of being done in a call.
 pub(super) enum Step {
     /// Find a ready command a queue.
-    Place(Arc<Vertex>),
-    Submit(Arc<Vertex>, Seat),
+    Place(Handle),
+    Submit(Handle, Seat),
     /// Drop the work, if any is given, and end the node.
-    End(Arc<Vertex>, Option<Work>, Option<Failure>),
+    End(Handle, Option<Work>, Option<Failure>),
 }
 
 /// One thread's round of consequences.
@@ -26,7 +26,7 @@ pub(crate) struct Pass<'a> {
     pub(super) engine: &'a Arc<Engine>,
     pub(super) steps: Vec<Step>,
     /// Tasks that have become ready.
-    pub(super) ready: Vec<Arc<Vertex>>,
+    pub(super) ready: Vec<Handle>,
     /// Nodes that have ended, but that the engine still counts.
     ended: u64,
 }
@@ -50,10 +50,10 @@ impl<'a> Pass<'a> {
 
     /// Makes a node that has no edges yet.
     #[inline]
-    pub(crate) fn create(&self, identity: Identity, work: Work, parents: usize) -> Arc<Vertex> {
-        let is_timed = self.engine.settings.is_timed;
-        let vertex = Arc::new(Vertex::new(self.engine.admit(), identity, work, parents, is_timed));
-        if vertex.kind == Kind::Command {
+    pub(crate) fn create(&self, identity: Identity, work: Work, parents: usize) -> Handle {
+        let (vertex, kind) = (self.engine.arena.allocate(), identity.kind);
+        vertex.open(identity, work, parents, self.engine.settings.is_timed);
+        if kind == Kind::Command {
             self.hold(&vertex);
         }
         vertex
@@ -61,21 +61,21 @@ impl<'a> Pass<'a> {
 
     /// Ties a new node to its parents, or starts it if it has none.
     #[inline]
-    pub(crate) fn link(&mut self, vertex: &Arc<Vertex>, parents: &[&Vertex]) {
+    pub(crate) fn link(&mut self, vertex: &Handle, kind: Kind, parents: &[&Handle]) {
         if parents.is_empty() {
-            match vertex.kind {
+            match kind {
                 Kind::Task | Kind::Callback => self.engine.pool.inject([vertex.clone()]),
-                _ => self.start(vertex.clone()),
+                _ => self.start(vertex.clone(), kind),
             }
         }
         for parent in parents {
-            match parent.adopt(vertex) {
+            match parent.adopt(parent.id, vertex) {
                 Found::Unfinished => {}
-                Found::Submitted(event) => {
-                    self.obey(vertex.parent_submitted(parent.id, &event), vertex.clone(), None);
+                Found::Submitted(parent) => {
+                    self.obey(vertex.parent_submitted(&parent), vertex.clone(), None);
                 }
                 Found::Finished(failure) => {
-                    let verdict = vertex.parent_ended(failure.as_ref(), false);
+                    let verdict = vertex.parent_ended(failure.as_ref(), None);
                     self.obey(verdict, vertex.clone(), failure.as_ref());
                 }
             }
@@ -83,17 +83,17 @@ impl<'a> Pass<'a> {
     }
 
     /// Ends a node that has not started, and says whether it was in time for that.
-    pub(crate) fn settle(&mut self, vertex: &Arc<Vertex>, outcome: Result<()>) -> bool {
+    pub(crate) fn settle(&mut self, vertex: &Handle, outcome: Result<()>) -> bool {
         self.withdraw(vertex, || outcome.err().map(|cause| self.engine.own_failure(vertex, cause)))
     }
 
     /// Like [`settle`](Self::settle), for what does not count as the graph's failure.
-    pub(crate) fn cancel(&mut self, vertex: &Arc<Vertex>) -> bool {
+    pub(crate) fn cancel(&mut self, vertex: &Handle) -> bool {
         let cause = || Error::new(ErrorKind::Cancelled, "it was cancelled");
         self.withdraw(vertex, || Some(vertex.fail(ErrorKind::Cancelled, cause())))
     }
 
-    fn withdraw(&mut self, vertex: &Arc<Vertex>, why: impl FnOnce() -> Option<Failure>) -> bool {
+    fn withdraw(&mut self, vertex: &Handle, why: impl FnOnce() -> Option<Failure>) -> bool {
         let Some(work) = vertex.withdraw() else { return false };
         self.steps.push(Step::End(vertex.clone(), Some(work), why()));
         true
@@ -101,7 +101,7 @@ impl<'a> Pass<'a> {
 
     /// Makes a node's end known to its waiters and its children.
     #[inline]
-    pub(super) fn end(&mut self, vertex: &Vertex, failure: Option<&Failure>) {
+    pub(super) fn end(&mut self, vertex: &Handle, failure: Option<&Failure>) {
         let ended = vertex.end(failure);
         self.ended += 1;
         if let Some(waiters) = ended.waiters {
@@ -110,25 +110,24 @@ impl<'a> Pass<'a> {
             while !isolate(|| waiters.notify_all()) {}
         }
         for child in ended.children {
-            let was_followed = ended.was_submitted && child.can_follow(vertex);
-            self.obey(child.parent_ended(failure, was_followed), child, failure);
+            self.obey(child.parent_ended(failure, ended.submitted_to.as_ref()), child, failure);
         }
     }
 
     /// `cause` is the failure of the parent whose news led to the verdict.
     #[inline]
-    pub(super) fn obey(&mut self, verdict: Verdict, vertex: Arc<Vertex>, cause: Option<&Failure>) {
+    pub(super) fn obey(&mut self, verdict: Verdict, vertex: Handle, cause: Option<&Failure>) {
         match verdict {
             Verdict::Nothing => {}
-            Verdict::Start => self.start(vertex),
+            Verdict::Start(kind) => self.start(vertex, kind),
             Verdict::Withdraw(work) => self.doom(vertex, work, cause),
             Verdict::Land(landing) => self.land(vertex, landing.0, landing.1),
         }
     }
 
     #[inline]
-    fn start(&mut self, vertex: Arc<Vertex>) {
-        match vertex.kind {
+    fn start(&mut self, vertex: Handle, kind: Kind) {
+        match kind {
             Kind::Task | Kind::Callback => self.ready.push(vertex),
             Kind::Command => self.steps.push(Step::Place(vertex)),
             Kind::Join => _ = self.withdraw(&vertex, || None),
@@ -137,7 +136,7 @@ impl<'a> Pass<'a> {
     }
 
     #[cold]
-    fn doom(&mut self, vertex: Arc<Vertex>, work: Work, cause: Option<&Failure>) {
+    fn doom(&mut self, vertex: Handle, work: Work, cause: Option<&Failure>) {
         let trouble = vertex.device().and_then(|device| device.check().err());
         let kind = trouble.map_or(ErrorKind::Cancelled, |trouble| trouble.kind());
         let failure = cause.map(|cause| cause.pass_to(vertex.label(), kind));
@@ -189,15 +188,15 @@ impl<'a> Pass<'a> {
 impl Engine {
     /// The failure of a node that has no parent to blame.
     #[cold]
-    pub(super) fn own_failure(&self, vertex: &Vertex, cause: Error) -> Failure {
+    pub(super) fn own_failure(&self, vertex: &Handle, cause: Error) -> Failure {
         let kind = match cause.kind() {
             // A waiter would take these to be about its wait, or to mean that nothing ran.
             ErrorKind::WouldBlock | ErrorKind::TimedOut => ErrorKind::Failed,
-            ErrorKind::Cancelled if vertex.kind == Kind::Task => ErrorKind::Failed,
+            ErrorKind::Cancelled if vertex.kind() == Kind::Task => ErrorKind::Failed,
             kind => kind,
         };
         let failure = vertex.fail(kind, cause);
-        if vertex.kind != Kind::Callback {
+        if vertex.kind() != Kind::Callback {
             self.report(&failure);
         }
         failure

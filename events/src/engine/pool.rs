@@ -4,12 +4,12 @@
 //! woken. Whoever fills an empty list or stops searching sees to that.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 use hal_sync::{Backoff, Notifier, SpinLock, block_on};
 
-use super::Vertex;
+use super::Handle;
 use crate::primitive::atomic::Ordering::{Relaxed, SeqCst};
 use crate::primitive::atomic::{AtomicBool, AtomicUsize, fence};
 
@@ -19,7 +19,7 @@ pub(super) const INBOX: usize = 0;
 const BATCH: usize = 256;
 /// A searcher that looked more often would take tasks one by one from under the thread that adds
 /// them, and both would spend their time passing cache lines back and forth.
-const SNOOZES_PER_LOOK: usize = 16;
+const LOOK_EVERY: Duration = Duration::from_micros(20);
 
 pub(super) struct Pool {
     lists: Box<[CachePadded<List>]>,
@@ -29,7 +29,7 @@ pub(super) struct Pool {
 
 #[derive(Default)]
 struct List {
-    tasks: SpinLock<VecDeque<Arc<Vertex>>>,
+    tasks: SpinLock<VecDeque<Handle>>,
     /// Written under the lock.
     has_tasks: AtomicBool,
 }
@@ -41,12 +41,12 @@ impl Pool {
     }
 
     #[inline]
-    pub(super) fn inject(&self, tasks: impl IntoIterator<Item = Arc<Vertex>>) {
+    pub(super) fn inject(&self, tasks: impl IntoIterator<Item = Handle>) {
         self.push(INBOX, tasks);
     }
 
     #[inline]
-    pub(super) fn push(&self, list: usize, tasks: impl IntoIterator<Item = Arc<Vertex>>) {
+    pub(super) fn push(&self, list: usize, tasks: impl IntoIterator<Item = Handle>) {
         let mut tasks = tasks.into_iter();
         let Some(first) = tasks.next() else { return };
         let list = &self.lists[list];
@@ -62,7 +62,7 @@ impl Pool {
     }
 
     #[inline]
-    pub(super) fn pop(&self, list: usize) -> Option<Arc<Vertex>> {
+    pub(super) fn pop(&self, list: usize) -> Option<Handle> {
         self.lists[list].take(VecDeque::pop_front)?
     }
 
@@ -70,15 +70,20 @@ impl Pool {
     pub(super) fn search(
         &self,
         own: usize,
-        loot: &mut Vec<Arc<Vertex>>,
+        loot: &mut Vec<Handle>,
+        next_look: &mut Instant,
         is_done: impl Fn() -> bool,
-    ) -> Option<Arc<Vertex>> {
+    ) -> Option<Handle> {
         let mut look = || (self.steal(own, loot) || is_done()).then_some(());
         self.searchers.fetch_add(1, SeqCst);
         let mut backoff = Backoff::new();
         let mut found = None;
-        while found.is_none() && (0..SNOOZES_PER_LOOK).all(|_| backoff.try_snooze()) {
-            found = look();
+        while found.is_none() && backoff.try_snooze() {
+            let now = Instant::now();
+            if now >= *next_look {
+                *next_look = now + LOOK_EVERY;
+                found = look();
+            }
         }
         self.searchers.fetch_sub(1, SeqCst);
         found.unwrap_or_else(|| block_on(self.sleepers.wait_async(look)));
@@ -97,7 +102,7 @@ impl Pool {
         self.sleepers.notify_all();
     }
 
-    fn steal(&self, own: usize, loot: &mut Vec<Arc<Vertex>>) -> bool {
+    fn steal(&self, own: usize, loot: &mut Vec<Handle>) -> bool {
         let (before, after) = self.lists.split_at(own + 1);
         after.iter().chain(before).any(|list| {
             list.take(|tasks| loot.extend(tasks.drain(..tasks.len().div_ceil(2).min(BATCH))));
@@ -115,7 +120,7 @@ impl Pool {
 
 impl List {
     #[inline]
-    fn take<T>(&self, take: impl FnOnce(&mut VecDeque<Arc<Vertex>>) -> T) -> Option<T> {
+    fn take<T>(&self, take: impl FnOnce(&mut VecDeque<Handle>) -> T) -> Option<T> {
         self.has_tasks.load(Relaxed).then(|| {
             let mut tasks = self.tasks.lock();
             let taken = take(&mut tasks);

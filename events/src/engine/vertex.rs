@@ -1,14 +1,14 @@
 //! One node's state, and every change that can happen to it.
 
 use std::mem;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use hal_core::{Device, Error, ErrorKind, Event, Result};
 use hal_sync::{Notifier, SpinLock};
 use smallvec::SmallVec;
 
-use super::{Kind, Launch, Work};
+use super::{Handle, Kind, Launch, Work};
 use crate::primitive::atomic::AtomicU8;
 use crate::primitive::atomic::Ordering::{Acquire, Release};
 use crate::{Failure, Status, Timings};
@@ -16,17 +16,14 @@ use crate::{Failure, Status, Timings};
 /// A list of children this long is cleared of cancelled ones before it grows.
 const PRUNE_FROM: usize = 64;
 
-pub(super) type Children = SmallVec<[Arc<Vertex>; 2]>;
+pub(super) type Children = SmallVec<[Handle; 2]>;
 
 /// What a plain task does not need is boxed, to keep it within two cache lines.
 pub(crate) struct Vertex {
-    pub(crate) id: u64,
-    pub(crate) kind: Kind,
-    is_cleanup: bool,
     /// Written under the lock.
     status: AtomicU8,
-    detail: Option<Box<Detail>>,
     state: SpinLock<State>,
+    label: OnceLock<Arc<str>>,
 }
 
 /// The facts about a node that never change.
@@ -39,13 +36,9 @@ pub(crate) struct Identity {
     pub(crate) is_eager: bool,
 }
 
-struct Detail {
-    label: Option<Arc<str>>,
-    device: Option<Device>,
-    is_eager: bool,
-}
-
 struct State {
+    kind: Kind,
+    is_cleanup: bool,
     work: Option<Work>,
     /// How many parents keep it from starting.
     blockers: usize,
@@ -66,6 +59,8 @@ struct Extra {
 /// which may explain its own.
 #[derive(Default)]
 struct Flight {
+    device: Option<Device>,
+    is_eager: bool,
     event: Option<Event>,
     unfinished_parents: usize,
     inherited: Option<Failure>,
@@ -76,7 +71,7 @@ struct Flight {
 #[must_use]
 pub(super) enum Verdict {
     Nothing,
-    Start,
+    Start(Kind),
     /// A parent failed before it started.
     Withdraw(Work),
     /// It has left its device with this outcome, perhaps after a parent's failure.
@@ -86,16 +81,22 @@ pub(super) enum Verdict {
 /// How a new child finds its parent.
 pub(super) enum Found {
     Unfinished,
-    /// On the device, where the child can follow it.
-    Submitted(Event),
+    Submitted(Submission),
     Finished(Option<Failure>),
+}
+
+/// A parent on its device, where some children can follow it.
+pub(super) struct Submission {
+    pub(super) id: u64,
+    pub(super) device: Option<Device>,
+    pub(super) event: Event,
 }
 
 /// Who has to be told of an end.
 pub(super) struct Ended {
     pub(super) children: Children,
     pub(super) waiters: Option<Arc<Notifier>>,
-    pub(super) was_submitted: bool,
+    pub(super) submitted_to: Option<Device>,
 }
 
 impl Identity {
@@ -107,25 +108,37 @@ impl Identity {
 
 impl Vertex {
     #[inline]
-    pub(super) fn new(
-        id: u64,
-        identity: Identity,
-        work: Work,
-        parents: usize,
-        is_timed: bool,
-    ) -> Self {
+    pub(super) fn blank() -> Self {
+        let (kind, children) = (Kind::Join, Children::new());
+        let state =
+            State { kind, is_cleanup: false, work: None, blockers: 0, children, extra: None };
+        let status = AtomicU8::new(Status::Waiting as u8);
+        Self { status, state: SpinLock::new(state), label: OnceLock::new() }
+    }
+
+    /// Fills in a blank vertex, before anyone else knows of it.
+    #[inline]
+    pub(super) fn open(&self, identity: Identity, work: Work, parents: usize, is_timed: bool) {
         let Identity { kind, label, is_cleanup, device, is_eager } = identity;
-        let is_plain = label.is_none() && device.is_none();
-        let detail = (!is_plain).then(|| Box::new(Detail { label, device, is_eager }));
-        let extra = (is_timed || kind == Kind::Command).then(|| {
-            let flight = Flight { unfinished_parents: parents, ..Flight::default() };
-            let timings = is_timed.then(Timings::starting_now);
-            Box::new(Extra { timings, flight, ..Extra::default() })
-        });
-        let is_ready = parents == 0 && kind != Kind::UserEvent;
-        let status = AtomicU8::new(if is_ready { Status::Ready } else { Status::Waiting } as u8);
-        let state = State { work: Some(work), blockers: parents, children: Children::new(), extra };
-        Self { id, kind, is_cleanup, status, detail, state: SpinLock::new(state) }
+        if let Some(label) = label {
+            _ = self.label.set(label);
+        }
+        let mut state = self.state.lock();
+        (state.kind, state.is_cleanup, state.blockers) = (kind, is_cleanup, parents);
+        state.work = Some(work);
+        if is_timed || device.is_some() {
+            let extra = state.extra();
+            extra.timings = is_timed.then(Timings::starting_now);
+            extra.flight =
+                Flight { device, is_eager, unfinished_parents: parents, ..Flight::default() };
+        }
+        if parents == 0 && kind != Kind::UserEvent {
+            self.status.store(Status::Ready as u8, Release);
+        }
+    }
+
+    pub(crate) fn kind(&self) -> Kind {
+        self.state.lock().kind
     }
 
     #[inline]
@@ -134,16 +147,12 @@ impl Vertex {
     }
 
     pub(crate) fn label(&self) -> Option<&Arc<str>> {
-        self.detail.as_ref()?.label.as_ref()
+        self.label.get()
     }
 
-    /// Its label, or else its kind and number.
-    pub(crate) fn name(&self) -> Arc<str> {
-        self.label().cloned().unwrap_or_else(|| format!("{} #{}", self.kind, self.id).into())
-    }
-
-    pub(crate) fn device(&self) -> Option<&Device> {
-        self.detail.as_ref()?.device.as_ref()
+    /// The device of a command or a wrapped event, until it has ended.
+    pub(super) fn device(&self) -> Option<Device> {
+        self.state.lock().extra.as_ref()?.flight.device.clone()
     }
 
     pub(crate) fn failure(&self) -> Option<Failure> {
@@ -175,18 +184,6 @@ impl Vertex {
             .then(|| state.extra().waiters.get_or_insert_default().clone())
     }
 
-    /// A failure that begins here.
-    pub(super) fn fail(&self, kind: ErrorKind, cause: Error) -> Failure {
-        Failure::root(self.name(), kind, cause)
-    }
-
-    /// Whether the edge from `parent` stays on the device.
-    pub(super) fn can_follow(&self, parent: &Self) -> bool {
-        self.detail
-            .as_ref()
-            .is_some_and(|own| own.is_eager && own.device.as_ref() == parent.device())
-    }
-
     /// Looks at a command that is still held. `look` runs under the lock.
     pub(super) fn peek_launch<T>(&self, look: impl FnOnce(&Launch) -> T) -> Option<T> {
         match &self.state.lock().work {
@@ -197,7 +194,7 @@ impl Vertex {
 
     /// Promises `child` the news of this node's end, unless that has come already.
     #[inline]
-    pub(super) fn adopt(&self, child: &Arc<Self>) -> Found {
+    pub(super) fn adopt(&self, id: u64, child: &Handle) -> Found {
         let _pruned;
         let mut state = self.state.lock();
         if self.status().is_finished() {
@@ -207,26 +204,37 @@ impl Vertex {
             _pruned = state.prune();
         }
         state.children.push(child.clone());
-        match state.extra.as_ref().and_then(|extra| extra.flight.event.as_ref()) {
-            Some(event) if child.can_follow(self) => Found::Submitted(event.clone()),
-            _ => Found::Unfinished,
+        let Some(Extra { flight: Flight { event: Some(event), device, .. }, .. }) =
+            state.extra.as_deref()
+        else {
+            return Found::Unfinished;
+        };
+        Found::Submitted(Submission { id, device: device.clone(), event: event.clone() })
+    }
+
+    /// A parent has been submitted, which is enough for a child that can follow it.
+    pub(super) fn parent_submitted(&self, parent: &Submission) -> Verdict {
+        let mut state = self.state.lock();
+        let can_follow = state.can_follow(parent.device.as_ref());
+        match &mut state.work {
+            Some(Work::Command(launch)) if can_follow => {
+                launch.follows.push((parent.id, parent.event.clone()));
+                self.unblock(&mut state)
+            }
+            _ => Verdict::Nothing,
         }
     }
 
-    /// A parent that it [can follow](Self::can_follow) has been submitted.
-    pub(super) fn parent_submitted(&self, parent: u64, event: &Event) -> Verdict {
-        let mut state = self.state.lock();
-        let Some(Work::Command(launch)) = &mut state.work else { return Verdict::Nothing };
-        launch.follows.push((parent, event.clone()));
-        self.unblock(&mut state)
-    }
-
-    /// A parent has ended. If it `was_followed`, its submission counts in place of this.
+    /// A parent has ended. It names its device if this child was told of its submission.
     #[inline]
-    pub(super) fn parent_ended(&self, failure: Option<&Failure>, was_followed: bool) -> Verdict {
-        let failure = failure.filter(|_| !self.is_cleanup);
+    pub(super) fn parent_ended(
+        &self,
+        failure: Option<&Failure>,
+        submitted_to: Option<&Device>,
+    ) -> Verdict {
         let mut state = self.state.lock();
-        if self.kind == Kind::Command {
+        let failure = failure.filter(|_| !state.is_cleanup);
+        if state.kind == Kind::Command {
             let has_left = state.work.is_none();
             let flight = &mut state.extra().flight;
             flight.unfinished_parents -= 1;
@@ -237,7 +245,7 @@ impl Vertex {
         }
         if failure.is_some() {
             state.work.take().map_or(Verdict::Nothing, Verdict::Withdraw)
-        } else if was_followed || state.work.is_none() {
+        } else if state.can_follow(submitted_to) || state.work.is_none() {
             Verdict::Nothing
         } else {
             self.unblock(&mut state)
@@ -291,18 +299,19 @@ impl Vertex {
             Some(ErrorKind::Cancelled) => Status::Cancelled,
             Some(_) => Status::Failed,
         };
-        let (mut waiters, mut event) = (None, None);
+        let (mut waiters, mut event, mut device) = (None, None, None);
         let mut state = self.state.lock();
         if failure.is_some() || state.extra.is_some() {
             let extra = state.extra();
             extra.failure = failure.cloned();
             extra.timings.iter_mut().for_each(|timings| timings.ended = Some(Instant::now()));
-            (waiters, event) = (extra.waiters.take(), extra.flight.event.take());
+            waiters = extra.waiters.take();
+            (event, device) = (extra.flight.event.take(), extra.flight.device.take());
         }
         self.status.store(status as u8, Release);
         let children = mem::take(&mut state.children);
         drop(state);
-        Ended { children, waiters, was_submitted: event.is_some() }
+        Ended { children, waiters, submitted_to: event.and(device) }
     }
 
     #[inline]
@@ -312,18 +321,37 @@ impl Vertex {
             return Verdict::Nothing;
         }
         self.status.store(Status::Ready as u8, Release);
-        Verdict::Start
+        Verdict::Start(state.kind)
+    }
+}
+
+impl Handle {
+    /// Its label, or else its kind and number.
+    pub(crate) fn name(&self) -> Arc<str> {
+        self.label().cloned().unwrap_or_else(|| format!("{} #{}", self.kind(), self.id).into())
+    }
+
+    /// A failure that begins here.
+    pub(super) fn fail(&self, kind: ErrorKind, cause: Error) -> Failure {
+        Failure::root(self.name(), kind, cause)
     }
 }
 
 impl State {
+    /// Whether the edge from a parent that was submitted to `device` stays there.
+    #[inline]
+    fn can_follow(&self, device: Option<&Device>) -> bool {
+        let is_there = |own: &Flight| own.is_eager && own.device.as_ref() == device;
+        self.extra.as_ref().is_some_and(|extra| is_there(&extra.flight))
+    }
+
     fn extra(&mut self) -> &mut Extra {
         self.extra.get_or_insert_default()
     }
 
     /// Takes out the children that have ended, which a long-lived parent would otherwise collect.
     #[cold]
-    fn prune(&mut self) -> Vec<Arc<Vertex>> {
+    fn prune(&mut self) -> Vec<Handle> {
         let mut children = mem::take(&mut self.children).into_vec();
         let ended = children.extract_if(.., |child| child.status().is_finished()).collect();
         // Room for as many again keeps the cost per child constant.

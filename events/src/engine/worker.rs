@@ -3,11 +3,12 @@
 use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Instant;
 
 use hal_core::{Error, Result};
 
 use super::pool::INBOX;
-use super::{Engine, Pass, Vertex, Work};
+use super::{Engine, Handle, Pass, Work};
 use crate::primitive::atomic::AtomicBool;
 use crate::primitive::atomic::Ordering::SeqCst;
 use crate::primitive::{spawn, thread_local};
@@ -68,11 +69,12 @@ struct Worker<'a> {
     list: usize,
     name: Arc<str>,
     turn_left: u32,
+    next_look: Instant,
 }
 
 impl<'a> Worker<'a> {
     fn new(engine: &'a Arc<Engine>, list: usize, name: Arc<str>) -> Self {
-        Self { pass: Pass::new(engine), list, name, turn_left: TURN }
+        Self { pass: Pass::new(engine), list, name, turn_left: TURN, next_look: Instant::now() }
     }
 
     fn serve(mut self, is_dismissed: impl Fn() -> bool) {
@@ -82,7 +84,7 @@ impl<'a> Worker<'a> {
             let Some(vertex) = self.next().or_else(|| {
                 self.pass.count_ended();
                 let is_done = || is_dismissed() || engine.is_over();
-                engine.pool.search(self.list, &mut self.pass.ready, is_done)
+                engine.pool.search(self.list, &mut self.pass.ready, &mut self.next_look, is_done)
             }) else {
                 break;
             };
@@ -95,7 +97,7 @@ impl<'a> Worker<'a> {
 
     /// Prefers a child of the last task, whose data is still in this core's cache.
     #[inline]
-    fn next(&mut self) -> Option<Arc<Vertex>> {
+    fn next(&mut self) -> Option<Handle> {
         let pool = &self.pass.engine.pool;
         self.turn_left -= 1;
         let mut overdue = None;
@@ -112,7 +114,7 @@ impl<'a> Worker<'a> {
     }
 
     #[inline]
-    fn run(&mut self, vertex: &Vertex) {
+    fn run(&mut self, vertex: &Handle) {
         let Some(Work::Task(task)) = vertex.begin() else { return };
         let engine = self.pass.engine;
         if engine.settings.is_timed {

@@ -12,7 +12,7 @@ use std::time::Instant;
 use hal_core::Queue;
 use hal_sync::SpinLock;
 
-use crate::engine::{Kind, Vertex};
+use crate::engine::{Handle, Kind};
 use crate::{Failure, Status, Timings};
 
 pub(crate) struct Recorder {
@@ -25,7 +25,7 @@ pub(crate) struct Recorder {
 #[derive(Clone, Default)]
 struct Log {
     /// Each node, with the numbers of its parents.
-    nodes: VecDeque<(Arc<Vertex>, Arc<[u64]>)>,
+    nodes: VecDeque<(Handle, Arc<[u64]>)>,
     forgotten: u64,
 }
 
@@ -35,8 +35,8 @@ impl Recorder {
         (capacity > 0).then(|| Self { began: Instant::now(), capacity, log, tracks })
     }
 
-    pub(crate) fn add(&self, vertex: &Arc<Vertex>, parents: &[&Vertex]) {
-        if vertex.kind == Kind::Callback {
+    pub(crate) fn add(&self, vertex: &Handle, parents: &[&Handle]) {
+        if vertex.kind() == Kind::Callback {
             return;
         }
         let entry = (vertex.clone(), parents.iter().map(|parent| parent.id).collect());
@@ -94,13 +94,13 @@ struct Record {
 }
 
 impl Record {
-    fn of(vertex: &Vertex, parents: Arc<[u64]>) -> Option<Self> {
+    fn of(vertex: &Handle, parents: Arc<[u64]>) -> Option<Self> {
         // The status comes first, so that the rest is no older.
         let status = vertex.status();
         Some(Self {
             id: vertex.id,
             name: vertex.name(),
-            kind: vertex.kind,
+            kind: vertex.kind(),
             parents,
             status,
             failure: vertex.failure().filter(|_| status.is_finished()),

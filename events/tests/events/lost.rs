@@ -1,0 +1,84 @@
+//! A fault that ends the whole device.
+
+use hal_conformance::{Faulty, Operation};
+use hal_events::hal::Device;
+use hal_events::{ErrorKind, Result, Status};
+
+use crate::support::{Mark, graph, kind, outcome, path, with_cpu, with_opencl};
+
+/// Commands on `device` are held back until `fault` has been called.
+fn lose_with_work_pending(device: &Device, marks: [Mark; 4], fault: impl FnOnce()) -> Result<()> {
+    let (graph, elsewhere) = (graph(), Mark::new(&hal_cpu::open(0)?));
+    let never = graph.user_event("never");
+    let running = graph.node().label("running").command(marks[0].set());
+    let child = graph.node().label("child").after(&running).command(marks[1].set());
+    let unrelated = graph.node().after(never.node()).command(marks[2].set());
+    let host = graph.node().label("host").after(&child).task(|| unreachable!());
+    let other_device = graph.node().after(&unrelated).command(elsewhere.set());
+    let cleanup = graph.node().after(&host).after(&unrelated).cleanup().task(|| Ok(()));
+    fault();
+
+    for node in [&running, &child, &unrelated] {
+        assert_eq!((kind(node), node.status()), (ErrorKind::Lost, Status::Failed), "{node:?}");
+    }
+    assert_eq!((kind(&host), kind(&other_device)), (ErrorKind::Cancelled, ErrorKind::Cancelled));
+    assert_eq!(path(&host), ["running", "child", "host"]);
+    assert_eq!(host.failure().unwrap().cause().kind(), ErrorKind::Lost);
+    outcome(&cleanup)?;
+
+    assert_eq!(device.check().unwrap_err().kind(), ErrorKind::Lost);
+    assert_eq!(kind(&graph.node().after(never.node()).command(marks[3].set())), ErrorKind::Lost);
+    assert!(!elsewhere.is_set());
+    outcome(&graph.node().command(elsewhere.set()))
+}
+
+fn marks(device: &Device) -> [Mark; 4] {
+    std::array::from_fn(|_| Mark::new(device))
+}
+
+fn lose_wrapper(inner: &Device) -> Result<()> {
+    let faulty = Faulty::new(inner.clone());
+    let marks = marks(faulty.device());
+    let _gate = faulty.on(Operation::Run).gate();
+    lose_with_work_pending(faulty.device(), marks, || faulty.lose_device())
+}
+
+#[test]
+fn everything_pending_on_a_lost_cpu_device_fails_as_lost() -> Result<()> {
+    with_cpu(lose_wrapper)
+}
+
+#[test]
+fn everything_pending_on_a_lost_opencl_device_fails_as_lost() -> Result<()> {
+    with_opencl(lose_wrapper)
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_cuda_fault_ends_the_context() {
+    fake_cuda::isolated(|| {
+        let driver = fake_cuda::load();
+        let device = hal_cuda::open(0).unwrap();
+        let marks = marks(&device);
+        driver.hold(true);
+        let fault = || {
+            driver.fault(0);
+            driver.hold(false);
+        };
+        lose_with_work_pending(&device, marks, fault).unwrap();
+        assert_eq!(driver.take_violations(), [""; 0]);
+    });
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn an_ascend_exception_ends_the_device() -> Result<()> {
+    let fake = fake_ascend::Fake::new();
+    let device = fake.open(0);
+    let marks = marks(&device);
+    fake.pause();
+    lose_with_work_pending(&device, marks, || {
+        fake.fault_next_task();
+        fake.resume();
+    })
+}
