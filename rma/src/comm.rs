@@ -146,7 +146,7 @@ impl Comm {
     pub fn split_by_machine(&self) -> Result<Self> {
         self.0.collective(|| {
             self.0.agree("split_by_machine", &[], Ok(()))?;
-            self.split_agreed(self.0.team.machine(&self.0)?, 0)
+            self.split_agreed(self.0.team.machine()?, 0)
         })
     }
 
@@ -157,6 +157,29 @@ impl Comm {
     /// `Lost` if a rank has failed, and MPI's errors.
     pub fn progress(&self) -> Result<()> {
         self.0.team.progress()
+    }
+
+    /// Starts or stops the thread that, under MPI, serves other ranks' operations while this rank is
+    /// busy or asleep. It runs by default, where MPI allows. Without MPI this does nothing.
+    ///
+    /// # Errors
+    /// `Unsupported` for starting it, if the program initialised MPI below `MPI_THREAD_MULTIPLE`.
+    pub fn set_progress_thread(&self, enabled: bool) -> Result<()> {
+        self.0.team.set_progress_thread(enabled)
+    }
+
+    /// The ranks of a communicator of the program's own MPI, which is then neither initialised nor
+    /// finalised here. It is collective, and the communicator is duplicated.
+    ///
+    /// Below `MPI_THREAD_MULTIPLE` there is no progress thread (see [`progress`](Self::progress)),
+    /// and below `MPI_THREAD_SERIALIZED` calls from any but MPI's main thread fail. Once the program
+    /// has finalised MPI, calls fail with `Closed`.
+    ///
+    /// # Errors
+    /// `InvalidInput` for an inter-communicator, and MPI's errors.
+    #[cfg(feature = "mpi")]
+    pub fn from_mpi(comm: &impl mpi::traits::Communicator) -> Result<Self> {
+        crate::transport::mpi::adopt(comm)
     }
 
     fn split_agreed(&self, color: usize, key: usize) -> Result<Self> {

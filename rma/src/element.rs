@@ -1,7 +1,7 @@
 //! The types and operations of accumulates and reductions.
 
 use bytemuck::{Pod, Zeroable};
-use hal_core::Result;
+use hal_core::{Error, Result};
 
 use crate::error::invalid;
 
@@ -38,6 +38,18 @@ pub enum Op {
     Replace,
     /// Every type: an atomic read. Not for reductions.
     NoOp,
+}
+
+impl Op {
+    /// In the order of their numbers.
+    #[rustfmt::skip]
+    pub(crate) const ALL: &[Self] = {
+        use Op::*;
+        &[
+            Sum, Product, Min, Max, BitAnd, BitOr, BitXor, LogicalAnd, LogicalOr, LogicalXor,
+            MinLoc, MaxLoc, Replace, NoOp,
+        ]
+    };
 }
 
 /// A type that accumulates and reductions can combine: the integers up to 64 bits, `f32`, `f64`,
@@ -105,6 +117,16 @@ macro_rules! with_type {
 pub(crate) use with_type;
 
 impl Kind {
+    /// In the order of their numbers.
+    #[rustfmt::skip]
+    pub(crate) const ALL: &[Self] = {
+        use Kind::*;
+        &[
+            I8, I16, I32, I64, U8, U16, U32, U64, F32, F64, ComplexF32, ComplexF64,
+            LocI16, LocI32, LocI64, LocF32, LocF64,
+        ]
+    };
+
     /// Always a power of two, so an element never straddles two stripes or two pieces.
     #[inline]
     pub(crate) fn size(self) -> usize {
@@ -131,8 +153,13 @@ impl Kind {
         }
     }
 
+    #[inline]
     pub(crate) fn check(self, op: Op) -> Result<()> {
-        if self.supports(op) { Ok(()) } else { Err(invalid!("{op:?} is not defined on {self:?}")) }
+        #[cold]
+        fn undefined(kind: Kind, op: Op) -> Error {
+            invalid!("{op:?} is not defined on {kind:?}")
+        }
+        if self.supports(op) { Ok(()) } else { Err(undefined(self, op)) }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bytemuck::Pod;
-use hal_core::{ErrorKind, Result};
+use hal_core::{Error, ErrorKind, Result};
 
 macro_rules! error {
     ($kind:ident, $($message:tt)*) => {
@@ -24,6 +24,10 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+pub(crate) fn no_thread(cause: std::io::Error) -> Error {
+    error!(Unavailable, "cannot start a thread: {cause}")
+}
+
 pub(crate) fn zeroed<T: Pod>(len: usize) -> Result<Vec<T>> {
     bytemuck::try_zeroed_vec(len)
         .map_err(|()| error!(OutOfMemory, "no room for {len} elements of {} bytes", size_of::<T>()))
@@ -35,4 +39,27 @@ pub(crate) fn would_block<T>(result: Result<T>) -> Result<T> {
         Err(error) if error.kind() == ErrorKind::TimedOut => Err(ErrorKind::WouldBlock.into()),
         result => result,
     }
+}
+
+/// The size of an error on its way to another rank: its kind, then its message.
+pub(crate) const PACKED_ERROR: usize = 1024;
+
+/// The kinds that survive the journey. The first stands in for the rest.
+const KINDS: [ErrorKind; 7] = {
+    use ErrorKind::*;
+    [Failed, InvalidInput, Unavailable, Unsupported, OutOfMemory, InUse, Lost]
+};
+
+pub(crate) fn pack(error: &Error) -> [u8; PACKED_ERROR] {
+    let message = error.to_string();
+    let message = &message.as_bytes()[..message.floor_char_boundary(PACKED_ERROR - 1)];
+    let mut packet = [0; PACKED_ERROR];
+    packet[0] = KINDS.iter().position(|kind| *kind == error.kind()).unwrap_or(0) as u8;
+    packet[1..][..message.len()].copy_from_slice(message);
+    packet
+}
+
+pub(crate) fn unpack(packet: &[u8; PACKED_ERROR]) -> Error {
+    let kind = KINDS[usize::from(packet[0]) % KINDS.len()];
+    Error::new(kind, String::from_utf8_lossy(&packet[1..]).trim_end_matches('\0'))
 }

@@ -173,9 +173,8 @@ impl Layout {
         Ok(())
     }
 
-    /// The selected elements of `array`, side by side.
+    /// The selected elements of `array`, which is long enough, side by side.
     pub(crate) fn pack<T: bytemuck::Pod>(&self, array: &[T]) -> Result<Vec<T>> {
-        self.check_within(array.len())?;
         let mut packed = crate::error::zeroed(self.len)?;
         let mut done = 0;
         self.for_each_run(|start, len| {
@@ -186,7 +185,7 @@ impl Layout {
         Ok(packed)
     }
 
-    /// The reverse of [`pack`](Self::pack), into an array that is known to be long enough.
+    /// The reverse of [`pack`](Self::pack).
     pub(crate) fn unpack<T: Copy>(&self, packed: &[T], array: &mut [T]) -> Result<()> {
         let mut done = 0;
         self.for_each_run(|start, len| {

@@ -23,6 +23,8 @@ pub use hal_cpu as cpu;
 pub use hal_cuda as cuda;
 #[cfg(feature = "opencl")]
 pub use hal_opencl as opencl;
+#[cfg(feature = "mpi")]
+pub use mpi;
 
 pub use self::comm::Comm;
 pub use self::element::{Complex, Element, Integer, LocF32, LocF64, LocI16, LocI32, LocI64, Op};

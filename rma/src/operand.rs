@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+use bytemuck::Pod;
+use hal_core::Buffer;
+
 use crate::layout::Layout;
 use crate::window::Address;
 
@@ -37,79 +40,64 @@ impl From<Address> for Place<'_> {
     }
 }
 
-/// Elements of the caller's own part of the window, as an [`Origin`] or a [`Destination`].
-#[derive(Clone, Copy, Debug)]
-pub struct Own<'a> {
-    pub(crate) place: Place<'a>,
-    pub(crate) len: usize,
+/// A range of elements in the caller's own part of the window, as an [`Origin`] or a
+/// [`Destination`].
+#[derive(Clone, Debug)]
+pub struct Own(pub Range<usize>);
+
+/// The data that an operation sends. Made from
+/// - a reference to a slice, an array or a `Vec`;
+/// - a reference to a device's [`Buffer`], which is read after the commands that write it;
+/// - [`Own`];
+/// - [`Layout::of`] one of those.
+#[derive(Debug)]
+pub struct Origin<'a, T: Pod>(pub(crate) Operand<'a, &'a [T], T>);
+
+/// Where an operation puts what it fetches. Made like an [`Origin`], from mutable references to host
+/// memory and with [`Layout::of_mut`]. A [`Buffer`] is written after the commands that use it.
+#[derive(Debug)]
+pub struct Destination<'a, T: Pod>(pub(crate) Operand<'a, &'a mut [T], T>);
+
+#[derive(Debug)]
+pub(crate) struct Operand<'a, S, T: Pod> {
+    pub(crate) array: Array<'a, S, T>,
+    pub(crate) layout: Option<&'a Layout>,
 }
 
-impl<'a> Own<'a> {
-    /// These elements.
-    pub fn range(range: Range<usize>) -> Self {
-        Self { place: Place { start: Start::Index(range.start), layout: None }, len: range.len() }
+#[derive(Debug)]
+pub(crate) enum Array<'a, S, T: Pod> {
+    Host(S),
+    Device(&'a Buffer<T>),
+    Own(Range<usize>),
+}
+
+impl<S, T: Pod> Array<'_, S, T> {
+    fn own(Own(range): Own) -> Self {
+        Self::Own(range)
     }
-
-    /// The elements that `layout` selects, from index `start` on.
-    pub fn layout(layout: &'a Layout, start: usize) -> Self {
-        Self {
-            place: Place { start: Start::Index(start), layout: Some(layout) },
-            len: layout.len(),
-        }
-    }
 }
 
-/// The data that an operation sends. Made from a reference to a slice, an array or a `Vec`, from
-/// [`Layout::of`] a slice, or from [`Own`].
-#[derive(Debug)]
-pub struct Origin<'a, T>(pub(crate) Operand<'a, &'a [T]>);
-
-/// Where an operation puts what it fetches. Made from a mutable reference to a slice, an array or a
-/// `Vec`, from [`Layout::of_mut`] a slice, or from [`Own`].
-#[derive(Debug)]
-pub struct Destination<'a, T>(pub(crate) Operand<'a, &'a mut [T]>);
-
-#[derive(Debug)]
-pub(crate) enum Operand<'a, S> {
-    Slice(S),
-    Laid(S, &'a Layout),
-    Own(Own<'a>),
-}
-
-macro_rules! conversions {
-    ($name:ident $(, $mutable:tt)?) => {
-        impl<'a, T> From<&'a $($mutable)? [T]> for $name<'a, T> {
+macro_rules! conversion {
+    ($name:ident, $from:ty, $array:expr $(, $len:ident)?) => {
+        impl<'a, T: Pod $(, const $len: usize)?> From<$from> for $name<'a, T> {
             #[inline]
-            fn from(data: &'a $($mutable)? [T]) -> Self {
-                Self(Operand::Slice(data))
-            }
-        }
-
-        impl<'a, T, const N: usize> From<&'a $($mutable)? [T; N]> for $name<'a, T> {
-            #[inline]
-            fn from(data: &'a $($mutable)? [T; N]) -> Self {
-                Self(Operand::Slice(data))
-            }
-        }
-
-        impl<'a, T> From<&'a $($mutable)? Vec<T>> for $name<'a, T> {
-            #[inline]
-            fn from(data: &'a $($mutable)? Vec<T>) -> Self {
-                Self(Operand::Slice(data))
-            }
-        }
-
-        impl<'a, T> From<Own<'a>> for $name<'a, T> {
-            #[inline]
-            fn from(own: Own<'a>) -> Self {
-                Self(Operand::Own(own))
+            fn from(from: $from) -> Self {
+                Self(Operand { array: $array(from), layout: None })
             }
         }
     };
 }
 
-conversions!(Origin);
-conversions!(Destination, mut);
+conversion!(Origin, &'a [T], Array::Host);
+conversion!(Origin, &'a [T; N], Array::<&[T], T>::Host, N);
+conversion!(Origin, &'a Vec<T>, Array::<&[T], T>::Host);
+conversion!(Origin, &'a Buffer<T>, Array::Device);
+conversion!(Origin, Own, Array::own);
+conversion!(Destination, &'a mut [T], Array::Host);
+conversion!(Destination, &'a mut [T; N], Array::<&mut [T], T>::Host, N);
+conversion!(Destination, &'a mut Vec<T>, Array::<&mut [T], T>::Host);
+conversion!(Destination, &'a Buffer<T>, Array::Device);
+conversion!(Destination, Own, Array::own);
 
 impl Layout {
     /// This layout in a target's memory, from a displacement or an [`Address`] on.
@@ -120,13 +108,16 @@ impl Layout {
 
     /// The elements of `array` that this layout selects, to send.
     #[inline]
-    pub fn of<'a, T>(&'a self, array: &'a [T]) -> Origin<'a, T> {
-        Origin(Operand::Laid(array, self))
+    pub fn of<'a, T: Pod>(&'a self, array: impl Into<Origin<'a, T>>) -> Origin<'a, T> {
+        Origin(Operand { layout: Some(self), ..array.into().0 })
     }
 
     /// The elements of `array` that this layout selects, to fetch into.
     #[inline]
-    pub fn of_mut<'a, T>(&'a self, array: &'a mut [T]) -> Destination<'a, T> {
-        Destination(Operand::Laid(array, self))
+    pub fn of_mut<'a, T: Pod>(
+        &'a self,
+        array: impl Into<Destination<'a, T>>,
+    ) -> Destination<'a, T> {
+        Destination(Operand { layout: Some(self), ..array.into().0 })
     }
 }

@@ -5,19 +5,13 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use bytemuck::{Pod, bytes_of, cast_slice_mut};
-use hal_core::{Error, ErrorKind, Result};
+use hal_core::{Error, Result};
 
 use crate::element::{Kind, Op};
-use crate::error::{error, invalid, zeroed};
+use crate::error::{PACKED_ERROR, error, invalid, pack, unpack};
 use crate::group::Group;
 use crate::transport::Team;
 use crate::window::refuse_in_loan;
-
-/// The kinds that an error keeps on its way to other ranks. The first stands in for the rest.
-const KINDS: [ErrorKind; 7] = {
-    use ErrorKind::*;
-    [Failed, InvalidInput, Unavailable, Unsupported, OutOfMemory, InUse, Lost]
-};
 
 /// A team, and the caller's place in it.
 pub(crate) struct Ranks {
@@ -103,18 +97,8 @@ impl Ranks {
 
     /// The error of `root`, as the other ranks report it.
     fn spread(&self, root: usize, mine: Option<&Error>) -> Result<Error> {
-        const LONGEST: usize = 1024;
-        let mut packet = zeroed::<u8>(LONGEST)?;
-        if let Some(error) = mine {
-            let message = error.to_string();
-            let message = &message.as_bytes()[..message.floor_char_boundary(LONGEST - 1)];
-            packet[0] = KINDS.iter().position(|kind| *kind == error.kind()).unwrap_or(0) as u8;
-            packet[1..][..message.len()].copy_from_slice(message);
-        }
+        let mut packet = mine.map_or([0; PACKED_ERROR], pack);
         self.team.broadcast(&mut packet, root)?;
-        let kind = KINDS[usize::from(packet[0]) % KINDS.len()];
-        let message = String::from_utf8_lossy(&packet[1..]);
-        let rank = self.group.members()[root];
-        Ok(Error::new(kind, format!("rank {rank}: {}", message.trim_end_matches('\0'))))
+        Ok(unpack(&packet).context(format!("rank {}", self.group.members()[root])))
     }
 }

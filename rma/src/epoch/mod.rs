@@ -7,6 +7,7 @@ mod lock;
 mod operations;
 mod pscw;
 mod request;
+mod transfer;
 
 use std::sync::atomic::Ordering::{Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};

@@ -1,15 +1,15 @@
 //! Put, get and the atomics.
 
-use std::borrow::Cow;
 use std::slice;
 
 use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
 use hal_core::Result;
 
 use super::access::{Access, Open};
+use super::transfer::{Merge, sending};
 use crate::element::{Element, Integer, Op};
 use crate::error::{invalid, zeroed};
-use crate::operand::{Destination, Operand, Origin, Place, Start};
+use crate::operand::{Array, Destination, Operand, Origin, Place, Start};
 use crate::transport::Action;
 use crate::window::Signal;
 
@@ -25,7 +25,7 @@ impl<T: Pod> Access<'_, T> {
         rank: usize,
         at: impl Into<Place<'a>>,
     ) -> Result<()> {
-        self.state().report(self.send(data.into(), rank, at.into()))
+        self.state().report(self.send(data.into(), rank, at.into(), None))
     }
 
     /// Reads from `rank`'s memory until `into` is full.
@@ -40,10 +40,11 @@ impl<T: Pod> Access<'_, T> {
         at: impl Into<Place<'a>>,
     ) -> Result<()> {
         let at = at.into();
-        let get = |data: &mut [T]| self.perform(rank, at, Action::Get(cast_slice_mut(data)));
         self.state().report(match into.into().0 {
-            Operand::Slice(data) => get(data),
-            into => self.open.admit(rank).and_then(|()| self.unpack(into, get)),
+            Operand { array: Array::Host(data), layout: None } => {
+                self.perform(rank, at, Action::Get(cast_slice_mut(data)))
+            }
+            into => self.get_operand(into, rank, at),
         })
     }
 
@@ -72,17 +73,19 @@ impl<T: Pod> Access<'_, T> {
     ) -> Result<()> {
         let state = self.state();
         state.report(state.words.signal(rank, signal.index).and_then(|word| {
-            self.send(data.into(), rank, at.into())?;
+            self.send(data.into(), rank, at.into(), None)?;
             state.flush(rank)?;
             state.transport.update(word, signal.update).map(drop)
         }))
     }
 
     #[inline(always)]
-    fn send(&self, data: Origin<'_, T>, rank: usize, at: Place<'_>) -> Result<()> {
+    fn send(&self, data: Origin<'_, T>, rank: usize, at: Place<'_>, merge: Merge) -> Result<()> {
         match data.0 {
-            Operand::Slice(data) => self.perform(rank, at, Action::Put(cast_slice(data))),
-            data => self.perform(rank, at, Action::Put(cast_slice(&self.pack(data, rank)?))),
+            Operand { array: Array::Host(data), layout: None } => {
+                self.perform(rank, at, sending(merge, cast_slice(data)))
+            }
+            data => self.send_operand(data, rank, at, merge),
         }
     }
 
@@ -92,55 +95,6 @@ impl<T: Pod> Access<'_, T> {
             return Ok(());
         }
         self.open.perform(rank, at, size_of::<T>(), action)
-    }
-
-    /// The elements of an origin, side by side, for an operation on `rank`.
-    fn pack<'a>(&self, data: Operand<'_, &'a [T]>, rank: usize) -> Result<Cow<'a, [T]>> {
-        self.open.admit(rank)?;
-        match data {
-            Operand::Slice(data) => Ok(Cow::Borrowed(data)),
-            Operand::Laid(array, layout) => layout.pack(array).map(Cow::Owned),
-            Operand::Own(own) => {
-                let (state, size) = (self.state(), size_of::<T>());
-                let bytes = own.len.saturating_mul(size);
-                let located =
-                    state.locate_bytes(state.ranks.rank, own.place, size, bytes, false)?;
-                let mut data = zeroed(own.len)?;
-                state.flush(located.span.rank)?;
-                state.perform(
-                    located.span.rank,
-                    own.place,
-                    size,
-                    Action::Get(cast_slice_mut(&mut data)),
-                )?;
-                Ok(Cow::Owned(data))
-            }
-        }
-    }
-
-    /// Checks a destination, lets `fetch` fill its elements side by side, and stores them.
-    fn unpack(
-        &self,
-        into: Operand<'_, &mut [T]>,
-        fetch: impl FnOnce(&mut [T]) -> Result<()>,
-    ) -> Result<()> {
-        match into {
-            Operand::Slice(data) => fetch(data),
-            Operand::Laid(array, layout) => {
-                layout.check_within(array.len()).and(layout.check_writable())?;
-                let mut data = zeroed(layout.len())?;
-                fetch(&mut data)?;
-                layout.unpack(&data, array)
-            }
-            Operand::Own(own) => {
-                let (state, size) = (self.state(), size_of::<T>());
-                let bytes = own.len.saturating_mul(size);
-                state.locate_bytes(state.ranks.rank, own.place, size, bytes, true)?;
-                let mut data = zeroed::<T>(own.len)?;
-                fetch(&mut data)?;
-                state.perform_now(state.ranks.rank, own.place, size, Action::Put(cast_slice(&data)))
-            }
-        }
     }
 }
 
@@ -159,11 +113,8 @@ impl<T: Element> Access<'_, T> {
         at: impl Into<Place<'a>>,
         op: Op,
     ) -> Result<()> {
-        let at = at.into();
-        self.state().report(match data.into().0 {
-            Operand::Slice(data) => self.combine(data, None, rank, at, op),
-            data => self.pack(data, rank).and_then(|data| self.combine(&data, None, rank, at, op)),
-        })
+        let send = |()| self.send(data.into(), rank, at.into(), Some((T::KIND, op)));
+        self.state().report(T::KIND.check(op).and_then(send))
     }
 
     /// Like [`accumulate`](Self::accumulate), and fetches what each element held before. With
@@ -180,17 +131,13 @@ impl<T: Element> Access<'_, T> {
         op: Op,
     ) -> Result<()> {
         let at = at.into();
-        self.state().report(self.pack(data.into().0, rank).and_then(|data| {
-            self.unpack(previous.into().0, |previous| match (data.len(), previous.len()) {
-                (sent, fetched) if sent == fetched => {
-                    self.combine(&data, Some(previous), rank, at, op)
-                }
-                (_, fetched) if op == Op::NoOp => {
-                    self.combine(&zeroed(fetched)?, Some(previous), rank, at, op)
-                }
-                (sent, fetched) => Err(invalid!("{sent} elements are sent, but {fetched} fetched")),
-            })
-        }))
+        let exchange = |data: &[T], previous: &mut [T]| match (data.len(), previous.len()) {
+            (sent, fetched) if sent == fetched => self.fetch(data, previous, rank, at, op),
+            (_, fetched) if op == Op::NoOp => self.fetch(&zeroed(fetched)?, previous, rank, at, op),
+            (sent, fetched) => Err(invalid!("{sent} elements are sent, but {fetched} fetched")),
+        };
+        let exchanged = |()| self.exchange_operands(data.into().0, previous.into().0, exchange);
+        self.state().report(self.open.admit(rank).and_then(exchanged))
     }
 
     /// Combines `value` into one element, and returns what it held before.
@@ -206,7 +153,7 @@ impl<T: Element> Access<'_, T> {
         op: Op,
     ) -> Result<T> {
         let mut previous = [value];
-        let done = self.combine(&[value], Some(&mut previous), rank, at.into(), op);
+        let done = self.fetch(&[value], &mut previous, rank, at.into(), op);
         self.state().report(done).map(|()| previous[0])
     }
 
@@ -233,15 +180,15 @@ impl<T: Element> Access<'_, T> {
     }
 
     #[inline(always)]
-    fn combine(
+    fn fetch(
         &self,
         data: &[T],
-        previous: Option<&mut [T]>,
+        previous: &mut [T],
         rank: usize,
         at: Place<'_>,
         op: Op,
     ) -> Result<()> {
-        self.perform(rank, at, accumulation(data, previous, op)?)
+        self.perform(rank, at, accumulation(data, Some(previous), op)?)
     }
 }
 
@@ -251,9 +198,7 @@ pub(super) fn accumulation<'a, T: Element>(
     previous: Option<&'a mut [T]>,
     op: Op,
 ) -> Result<Action<'a>> {
-    if !T::KIND.supports(op) {
-        T::KIND.check(op)?;
-    }
+    T::KIND.check(op)?;
     let (operands, previous) = (cast_slice(data), previous.map(cast_slice_mut));
     Ok(Action::Accumulate { kind: T::KIND, op, operands, previous })
 }

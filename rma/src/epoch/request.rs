@@ -75,10 +75,10 @@ impl<T: Pod> Access<'_, T> {
         state.report(self.open.admit(rank).and(result).and_then(|mut result| {
             let action = action(&mut result, &operands)?;
             let located = state.locate(rank, at, size_of::<T>(), &action)?;
-            let flight = match action.len() {
-                0 => None,
+            let flight = match action.is_idle() {
+                true => None,
                 // SAFETY: the request keeps both vectors, untouched, until the flight succeeds.
-                _ => unsafe { state.transport.begin(&located.span, action) }?,
+                false => unsafe { state.transport.begin(&located.span, action) }?,
             };
             let window = Arc::downgrade(&self.open.state);
             let request = Request { flight, result: Some(result), operands, window };

@@ -19,7 +19,7 @@ use std::thread;
 use hal_core::{Error, ErrorKind, Result};
 
 use crate::comm::Comm;
-use crate::error::{error, invalid};
+use crate::error::{invalid, no_thread};
 use crate::transport::local::{MOST_RANKS, Shared};
 
 /// How a program's ranks come about. The program is the same for all.
@@ -41,8 +41,6 @@ use crate::transport::local::{MOST_RANKS, Shared};
 pub struct Job {
     start: Start,
     args: Option<Vec<OsString>>,
-    #[cfg_attr(not(feature = "mpi"), allow(dead_code))]
-    progress_thread: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -71,7 +69,8 @@ impl Job {
     }
 
     /// This process is one rank of those that `mpirun` started. [`run`](Self::run) initialises and
-    /// finalises MPI, so it works once per process. It needs the `mpi` feature.
+    /// finalises MPI, unless the program has initialised it already, and `rank` must make no MPI
+    /// call of its own. It needs the `mpi` feature.
     pub fn mpi() -> Self {
         Self::new(Start::Mpi)
     }
@@ -91,17 +90,11 @@ impl Job {
         Self { args: Some(args.into_iter().map(Into::into).collect()), ..self }
     }
 
-    /// Whether, under MPI, a thread serves other ranks' operations while this rank is busy or
-    /// asleep. It does by default. See also [`Comm::progress`].
-    pub fn progress_thread(self, enabled: bool) -> Self {
-        Self { progress_thread: enabled, ..self }
-    }
-
     /// Runs `rank` on every rank, and returns what it gave on the caller's.
     ///
     /// It blocks until every thread or process that it started has ended. When a rank returns an
     /// error, panics or is killed, the others' calls fail with `Lost`, naming it; processes that are
-    /// still running two seconds later are ended. Under MPI, an error or a panic aborts the job.
+    /// still running two seconds later are ended. Under MPI, `mpirun` does the ending.
     ///
     /// # Errors
     /// - The error of the rank that failed first. From another process it comes as `Lost`.
@@ -116,18 +109,17 @@ impl Job {
             }
             Start::Launched => processes::run_launched(&rank),
             #[cfg(feature = "mpi")]
-            Start::Mpi => {
-                crate::transport::mpi::run(self.progress_thread, |world| attempt(world, &rank))
-            }
+            Start::Mpi => crate::transport::mpi::run(|world| attempt(world, &rank)),
             #[cfg(not(feature = "mpi"))]
-            Start::Mpi => {
-                Err(error!(Unsupported, "this program was built without the `mpi` feature"))
-            }
+            Start::Mpi => Err(crate::error::error!(
+                Unsupported,
+                "this program was built without the `mpi` feature"
+            )),
         }
     }
 
     fn new(start: Start) -> Self {
-        Self { start, args: None, progress_thread: true }
+        Self { start, args: None }
     }
 }
 
@@ -188,7 +180,7 @@ fn run_threads<R: Send>(size: usize, body: &Body<'_, R>) -> Result<R> {
         let spawn = |rank| {
             let thread = thread::Builder::new().name(format!("rank {rank}"));
             thread.spawn_scoped(scope, move || run_rank(job, rank, body)).map_err(|cause| {
-                let error = error!(Unavailable, "cannot start a thread for rank {rank}: {cause}");
+                let error = no_thread(cause).context(format!("rank {rank}"));
                 job.health.fail(rank, &error.to_string());
                 error
             })

@@ -16,7 +16,7 @@ use rustix::process::{PTracer, Signal, getpid, getppid};
 use super::handshake::{self, Member};
 use super::supervisor::Supervisor;
 use super::{Body, run_rank};
-use crate::error::{error, invalid};
+use crate::error::{error, invalid, no_thread};
 
 /// In a process that `Job::processes` started: the parent's id, and where it made that call.
 const CALLER: &str = "XPUHAL_CALLER";
@@ -110,7 +110,7 @@ fn spawn<'scope>(
     watch: impl FnOnce() + Send + 'scope,
 ) -> Result<()> {
     let thread = thread::Builder::new().name("rma-watch".into()).spawn_scoped(scope, watch);
-    thread.map(drop).map_err(|cause| error!(Unavailable, "cannot start a thread: {cause}"))
+    thread.map(drop).map_err(no_thread)
 }
 
 pub(super) fn launch(

@@ -41,12 +41,27 @@ impl Action<'_> {
         !matches!(self, Self::Get(_) | Self::Accumulate { op: Op::NoOp, .. })
     }
 
+    /// Whether it has nothing to write and nothing to fetch.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.len() == 0 || matches!(self, Self::Accumulate { op: Op::NoOp, previous: None, .. })
+    }
+
     /// What the offset must be a multiple of for each element to be updated atomically.
     #[inline(always)]
     pub(crate) fn alignment(&self) -> usize {
         match self {
             Self::Put(_) | Self::Get(_) => 1,
             Self::Accumulate { kind, .. } | Self::CompareSwap { kind, .. } => kind.size(),
+        }
+    }
+
+    /// Where it puts what it fetches.
+    #[inline(always)]
+    pub(crate) fn fetched(&mut self) -> Option<&mut [u8]> {
+        match self {
+            Self::Put(_) => None,
+            Self::Get(data) | Self::CompareSwap { previous: data, .. } => Some(data),
+            Self::Accumulate { previous, .. } => previous.as_deref_mut(),
         }
     }
 
@@ -91,8 +106,8 @@ impl Action<'_> {
 
     /// Like [`apply`](Self::apply), for an action that does not [write](Self::writes).
     #[inline(always)]
-    pub(crate) fn read(self, target: &[u8]) {
-        if let Self::Get(data) | Self::Accumulate { previous: Some(data), .. } = self {
+    pub(crate) fn read(mut self, target: &[u8]) {
+        if let Some(data) = self.fetched() {
             copy(data, target);
         }
     }
@@ -132,6 +147,10 @@ pub(crate) struct Span<'a> {
 }
 
 impl Span<'_> {
+    pub(crate) fn contiguous(rank: usize, offset: usize, len: usize) -> Self {
+        Self { rank, region: None, offset, len, layout: None }
+    }
+
     /// Calls `visit` with the offset and the length of each contiguous run, in order.
     #[inline]
     pub(crate) fn for_each_run(
@@ -148,7 +167,6 @@ impl Span<'_> {
 
     /// Cuts the span into pieces of at most `bytes`, a power of two, and `runs`. Calls `visit` with
     /// the runs of each, and its range of the packed bytes.
-    #[allow(dead_code)]
     pub(crate) fn for_each_piece(
         &self,
         bytes: usize,

@@ -4,10 +4,13 @@
 //! epochs, locks, signals and dynamic regions are written once, above it.
 
 mod action;
+pub(crate) mod device;
 pub(crate) mod local;
+#[cfg(feature = "mpi")]
+pub(crate) mod mpi;
 
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::Waker;
 use std::time::Instant;
 
@@ -40,11 +43,20 @@ pub(crate) trait Team: Send + Sync {
     fn open(self: Arc<Self>, ranks: &Ranks, plan: &Plan<'_>) -> Result<Arc<dyn Transport>>;
 
     /// The same number on exactly the ranks that can share memory.
-    fn machine(&self, _ranks: &Ranks) -> Result<usize> {
+    fn machine(&self) -> Result<usize> {
         Ok(0)
     }
 
+    /// Whether the ranks are threads of one process.
+    fn is_one_process(&self) -> bool {
+        false
+    }
+
     fn progress(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn set_progress_thread(&self, _enabled: bool) -> Result<()> {
         Ok(())
     }
 
@@ -114,8 +126,17 @@ pub(crate) trait Transport: Send + Sync {
         None
     }
 
+    /// A rank's part, if it is a device buffer of this process.
+    fn on_device(&self, _rank: usize) -> Option<&device::DevicePart> {
+        None
+    }
+
     /// Where a rank's part lies in this process, if it does.
     fn base(&self, rank: usize) -> Option<NonNull<u8>>;
+
+    /// Has `server` run soon after each change to this rank's `doorbell`, whatever the rank is
+    /// doing, for as long as the server lives.
+    fn serve(self: Arc<Self>, doorbell: Word, server: Weak<dyn Server>) -> Result<()>;
 
     fn memory_model(&self) -> MemoryModel {
         MemoryModel::Unified
@@ -125,6 +146,12 @@ pub(crate) trait Transport: Send + Sync {
     fn free(&self) -> Result<()> {
         Ok(())
     }
+}
+
+/// Work that a rank does for others.
+pub(crate) trait Server: Send + Sync {
+    /// Does whatever has been asked. It may be called from any thread, also from within itself.
+    fn serve(&self);
 }
 
 /// An operation that has begun.

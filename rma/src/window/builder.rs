@@ -5,14 +5,15 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use bytemuck::{Pod, cast_slice};
-use hal_core::Result;
+use hal_core::{Buffer, Result};
 
 use super::properties::Properties;
 use super::state::{State, WordMap};
 use super::{ErrorHandler, Flavor, Window};
 use crate::comm::Comm;
 use crate::error::{error, invalid};
-use crate::transport::{Action, Memory, Plan};
+use crate::ranks::Ranks;
+use crate::transport::{Action, Memory, Plan, Transport, device};
 
 const MOST_SIGNALS: usize = 1 << 20;
 /// What every transport aligns a part to.
@@ -77,7 +78,7 @@ impl<'c, T: Pod> WindowBuilder<'c, T> {
     /// # Errors
     /// Those of [every way to create one](Self#errors).
     pub fn allocate(self, len: usize) -> Result<Window<T>> {
-        self.open(Flavor::Allocated, Memory::Allocated, Ok(len), &[])
+        self.on_host(Flavor::Allocated, Memory::Allocated, Ok(len), &[])
     }
 
     /// A window whose part on this rank is `data`. It moves to where other ranks reach it as fast as
@@ -86,7 +87,7 @@ impl<'c, T: Pod> WindowBuilder<'c, T> {
     /// # Errors
     /// Those of [every way to create one](Self#errors).
     pub fn create(self, data: Vec<T>) -> Result<Window<T>> {
-        self.open(Flavor::Created, Memory::Allocated, Ok(data.len()), &data)
+        self.on_host(Flavor::Created, Memory::Allocated, Ok(data.len()), &data)
     }
 
     /// A window whose part on this rank is `memory`, which stays where it is. Between processes,
@@ -104,7 +105,7 @@ impl<'c, T: Pod> WindowBuilder<'c, T> {
     pub unsafe fn create_in_place(self, memory: *mut [T]) -> Result<Window<T>> {
         let start = check_pointer(memory);
         let in_place = Memory::InPlace(*start.as_ref().unwrap_or(&NonNull::dangling()));
-        self.open(Flavor::InPlace, in_place, start.map(|_| memory.len()), &[])
+        self.on_host(Flavor::InPlace, in_place, start.map(|_| memory.len()), &[])
     }
 
     /// A window without memory, to which each rank can [attach](Window::attach) regions at any time.
@@ -112,7 +113,7 @@ impl<'c, T: Pod> WindowBuilder<'c, T> {
     /// # Errors
     /// Those of [every way to create one](Self#errors).
     pub fn dynamic(self) -> Result<Window<T>> {
-        self.open(Flavor::Dynamic, Memory::Dynamic, Ok(0), &[])
+        self.on_host(Flavor::Dynamic, Memory::Dynamic, Ok(0), &[])
     }
 
     /// Like [`allocate`](Self::allocate), but the parts lie end to end in rank order, and every rank
@@ -122,15 +123,40 @@ impl<'c, T: Pod> WindowBuilder<'c, T> {
     /// `Unsupported` if the ranks are not all on one machine, and those of
     /// [every way to create one](Self#errors).
     pub fn shared(self, len: usize) -> Result<Window<T>> {
-        self.open(Flavor::Shared, Memory::Shared, Ok(len), &[])
+        self.on_host(Flavor::Shared, Memory::Shared, Ok(len), &[])
     }
 
-    fn open(
+    /// A window whose part on this rank is `buffer`, on any device. Operations on it are ordered with
+    /// the commands that use the buffer, on every queue: they follow those already submitted, and are
+    /// complete for those submitted after the synchronisation that completes them.
+    ///
+    /// # Errors
+    /// Those of [every way to create one](Self#errors).
+    pub fn on_device(self, buffer: &Buffer<T>) -> Result<Window<T>> {
+        let bytes = buffer.cast();
+        let len = bytes.clone().map(|_| buffer.len());
+        self.open(Flavor::Device, len, &[], |ranks, _, words| device::open(ranks, bytes?, words))
+    }
+
+    fn on_host(
         self,
         flavor: Flavor,
         memory: Memory,
         len: Result<usize>,
         data: &[T],
+    ) -> Result<Window<T>> {
+        self.open(flavor, len, data, |ranks, lens, words| {
+            Arc::clone(&ranks.team).open(ranks, &Plan { memory, lens, words })
+        })
+    }
+
+    /// `transport` is given the window's own ranks, the bytes in each part, and the number of words.
+    fn open(
+        self,
+        flavor: Flavor,
+        len: Result<usize>,
+        data: &[T],
+        transport: impl FnOnce(&Ranks, &[usize], usize) -> Result<Arc<dyn Transport>>,
     ) -> Result<Window<T>> {
         let parent = &self.comm.0;
         let (ranks, shape) = parent.collective(|| {
@@ -142,8 +168,7 @@ impl<'c, T: Pod> WindowBuilder<'c, T> {
         let shapes = ranks.gather(shape)?;
         let lens: Vec<_> = shapes.iter().map(|[len, _]| *len as usize).collect();
         let words = WordMap::new(ranks.size(), self.signals, flavor);
-        let plan = Plan { memory, lens: &lens, words: words.len() };
-        let transport = Arc::clone(&ranks.team).open(&ranks, &plan)?;
+        let transport = transport(&ranks, &lens, words.len())?;
         let state = State::new(ranks, transport, flavor, &shapes, words, self.properties);
         let filled =
             state.perform_now(state.ranks.rank, 0.into(), 1, Action::Put(cast_slice(data)));

@@ -15,7 +15,7 @@ use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use hal_core::Result;
+use hal_core::{Buffer, Result};
 
 pub use self::builder::WindowBuilder;
 pub use self::dynamic::{Address, Region};
@@ -80,6 +80,14 @@ impl<T: Pod> Window<T> {
     /// Those of [every way to create one](WindowBuilder#errors).
     pub fn shared(comm: &Comm, len: usize) -> Result<Self> {
         Self::builder(comm).shared(len)
+    }
+
+    /// [`WindowBuilder::on_device`], with the defaults.
+    ///
+    /// # Errors
+    /// Those of [every way to create one](WindowBuilder#errors).
+    pub fn on_device(comm: &Comm, buffer: &Buffer<T>) -> Result<Self> {
+        Self::builder(comm).on_device(buffer)
     }
 
     /// Lends a range of this rank's own part to `read`, inside an epoch or outside.

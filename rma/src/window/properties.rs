@@ -30,6 +30,8 @@ pub enum Flavor {
     Dynamic,
     /// By [`shared`](crate::WindowBuilder::shared).
     Shared,
+    /// By [`on_device`](crate::WindowBuilder::on_device).
+    Device,
 }
 
 /// Whether a rank's own loads and stores meet the same copy of its part as operations do. It

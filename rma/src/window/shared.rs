@@ -9,7 +9,7 @@ use hal_core::Result;
 use super::loan::within;
 use super::{Flavor, Window};
 use crate::error::invalid;
-use crate::operand::Own;
+use crate::operand::{Place, Start};
 
 /// One rank's part of a shared window. Its accessors need no epoch, are checked, and are safe
 /// against every other access.
@@ -93,8 +93,10 @@ impl<T: Pod> Segment<'_, T> {
         read: impl FnOnce(&[T]) -> R,
     ) -> Result<R> {
         let state = &self.window.state;
-        let own = within(range, self.len()).map(Own::range);
-        state.report(own.and_then(|own| state.lend(self.rank, own.place, own.len, read)))
+        let range = within(range, self.len());
+        state.report(
+            range.and_then(|range| state.lend(self.rank, index(range.start), range.len(), read)),
+        )
     }
 
     /// [`Window::with_local_mut`], for this part.
@@ -107,7 +109,15 @@ impl<T: Pod> Segment<'_, T> {
         write: impl FnOnce(&mut [T]) -> R,
     ) -> Result<R> {
         let state = &self.window.state;
-        let own = within(range, self.len()).map(Own::range);
-        state.report(own.and_then(|own| state.lend_mut(self.rank, own.place, own.len, write)))
+        let range = within(range, self.len());
+        state.report(
+            range.and_then(|range| {
+                state.lend_mut(self.rank, index(range.start), range.len(), write)
+            }),
+        )
     }
+}
+
+fn index(index: usize) -> Place<'static> {
+    Place { start: Start::Index(index), layout: None }
 }

@@ -13,6 +13,7 @@ use crate::epoch::Epochs;
 use crate::error::{error, invalid, lock, zeroed};
 use crate::operand::{Place, Start};
 use crate::ranks::Ranks;
+use crate::transport::device::Stagers;
 use crate::transport::{Action, Completion, Span, Transport, Word, local};
 
 pub(crate) struct State {
@@ -21,6 +22,7 @@ pub(crate) struct State {
     pub(crate) ranks: Ranks,
     pub(crate) words: WordMap,
     pub(crate) epochs: Epochs,
+    pub(crate) stagers: Stagers,
     pub(super) flavor: Flavor,
     pub(super) directory: Directory,
     pub(super) properties: Mutex<Properties>,
@@ -38,6 +40,15 @@ pub(crate) struct Part {
 pub(crate) struct Located<'a> {
     pub(crate) span: Span<'a>,
     pin: Option<Pin<'a>>,
+}
+
+impl Located<'_> {
+    pub(crate) fn aligned(self, size: usize) -> Result<Self> {
+        if !self.span.offset.is_multiple_of(size) {
+            return Err(invalid!("byte {} is no place for an atomic of {size}", self.span.offset));
+        }
+        Ok(self)
+    }
 }
 
 impl State {
@@ -61,6 +72,7 @@ impl State {
             ranks,
             words,
             flavor,
+            stagers: Stagers::default(),
             directory: Directory::default(),
             properties: Mutex::new(properties),
             attributes: Mutex::default(),
@@ -90,14 +102,8 @@ impl State {
         size: usize,
         action: &Action<'_>,
     ) -> Result<Located<'a>> {
-        let located = self.locate_bytes(rank, place, size, action.len(), action.writes())?;
-        if !located.span.offset.is_multiple_of(action.alignment()) {
-            return Err(invalid!(
-                "byte {} is no place for an atomic of {size}",
-                located.span.offset
-            ));
-        }
-        Ok(located)
+        self.locate_bytes(rank, place, size, action.len(), action.writes())?
+            .aligned(action.alignment())
     }
 
     pub(crate) fn locate_bytes<'a>(
@@ -151,7 +157,7 @@ impl State {
         action: Action<'_>,
     ) -> Result<()> {
         let located = self.locate(rank, place, size, &action)?;
-        if action.len() > 0 {
+        if !action.is_idle() {
             self.transport.perform(&located.span, action)?;
         }
         self.release(located)

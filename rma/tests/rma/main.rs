@@ -2,11 +2,14 @@
 
 mod atomics;
 mod collectives;
+mod devices;
 mod dynamic;
 mod epochs;
 mod failures;
 mod layouts;
 mod loans;
+#[cfg(feature = "mpi")]
+mod mpi;
 mod operations;
 #[cfg(target_os = "linux")]
 mod processes;

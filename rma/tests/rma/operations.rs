@@ -43,10 +43,10 @@ fn a_bad_operation_writes_nothing() {
         assert_invalid(epoch.put(&[1; 3], other, Layout::strided(2, 1, 2)?.at(0)), "do not match");
         assert_invalid(epoch.put(&[1; 2], other, Layout::indexed([1..2, 1..2])?.at(0)), "twice");
         assert_invalid(epoch.put(Layout::strided(2, 1, 2)?.of(&[1; 2]), other, 0), "spans 3");
-        assert_invalid(epoch.put(Own::range(2..usize::MAX), other, 0), "pass the end");
+        assert_invalid(epoch.put(Own(2..usize::MAX), other, 0), "not within");
         assert_invalid(epoch.accumulate(&[1], other, 0, Op::MaxLoc), "not defined");
         assert_invalid(epoch.get_accumulate(&[1; 2], &mut [0], other, 0, Op::Sum), "2 elements");
-        assert_invalid(epoch.get_accumulate(&[1], Own::range(4..5), other, 0, Op::Sum), "the end");
+        assert_invalid(epoch.get_accumulate(&[1], Own(4..5), other, 0, Op::Sum), "not within");
         assert_invalid(epoch.fetch_and_op(1, other, 4, Op::Sum), "pass the end");
         assert_invalid(epoch.request_put(vec![1; 5], other, 0), "pass the end");
         assert_invalid(epoch.put_signal(&[1], other, 0, Signal::set(0, 1)), "no signal 0");
@@ -62,10 +62,10 @@ fn a_ranks_own_part_is_an_origin_and_a_destination() {
         let (mine, theirs) = (10 * world.rank() + 1, 10 * (1 - world.rank()) + 1);
         let window = Window::create(world, vec![mine, mine + 1, 0, 0, 0, 0, 0])?;
         let mut epoch = window.fence()?;
-        epoch.put(Own::range(0..2), 1 - world.rank(), 2)?;
-        epoch.get(Own::layout(&Layout::strided(2, 1, 2)?, 4), 1 - world.rank(), 0)?;
+        epoch.put(Own(0..2), 1 - world.rank(), 2)?;
+        epoch.get(Layout::strided(2, 1, 2)?.of_mut(Own(4..7)), 1 - world.rank(), 0)?;
         epoch.fence()?;
-        epoch.put(Own::range(0..2), world.rank(), 1)?;
+        epoch.put(Own(0..2), world.rank(), 1)?;
         epoch.close()?;
         assert_eq!(window.into_vec()?, [mine, mine, mine + 1, theirs + 1, theirs, 0, theirs + 1]);
         Ok(())

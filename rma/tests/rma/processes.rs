@@ -14,7 +14,7 @@ use rustix::process::{Signal, getpid, kill_process};
 use crate::failures::{WAITERS, wait_for_failure};
 use crate::support::{assert_fails, test_arguments, this_test};
 
-fn die() {
+pub(crate) fn die() {
     kill_process(getpid(), Signal::KILL).unwrap();
 }
 

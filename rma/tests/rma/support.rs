@@ -15,7 +15,7 @@ const MPIRUN: &str = "XPUHAL_TEST_MPIRUN";
 pub(crate) fn everywhere(ranks: usize, body: impl Fn(&Comm) -> Result<()> + Sync) {
     on_one_machine(ranks, body);
     if cfg!(feature = "mpi") && Job::launched().is_none() {
-        assert!(mpirun(ranks).status().expect("mpirun is installed").success(), "under MPI");
+        assert!(mpirun(ranks).status().unwrap().success(), "under MPI");
     }
 }
 

@@ -84,6 +84,12 @@ fn a_shared_window_is_contiguous_and_open_to_loads_and_stores() {
         if machine.size() < world.size() {
             assert_fails(Window::<u16>::shared(world, 1), ErrorKind::Unsupported, "one machine");
         }
+        if std::env::var("OMPI_MCA_osc").is_ok_and(|components| components == "pt2pt") {
+            let refusal = Window::<u16>::shared(&machine, 1).unwrap_err();
+            assert!(refusal.vendor_code().is_some(), "{refusal:?}");
+            assert_fails(Err::<(), _>(refusal), ErrorKind::Failed, "MPI_Win_allocate_shared");
+            return Ok(());
+        }
         let (rank, last) = (machine.rank(), machine.size() - 1);
         let window = Window::<u16>::shared(&machine, 3 * rank)?;
         let first = window.shared_query(None)?;

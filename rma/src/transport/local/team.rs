@@ -206,6 +206,10 @@ impl Team for LocalTeam {
         Ok(Arc::new(LocalWindow::open(self, ranks, plan)?))
     }
 
+    fn is_one_process(&self) -> bool {
+        self.job.arena.is_one_process()
+    }
+
     fn progress(&self) -> Result<()> {
         self.job.health.check()
     }

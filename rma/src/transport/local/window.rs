@@ -4,20 +4,22 @@ use std::collections::HashMap;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
+use std::thread;
 
 use crossbeam_utils::CachePadded;
-use hal_core::Result;
+use hal_core::{Error, ErrorKind, Result};
 
 use super::arena::{Carver, PAGE, Segment, View, out_of_memory};
 use super::bell::Bell;
 use super::guard::{GRANULE, Guard};
 use super::part::{Loan, Part};
 use super::team::LocalTeam;
-use crate::error::lock;
+use crate::error::{lock, no_thread};
 use crate::ranks::Ranks;
 use crate::transport::{
-    Action, Attachment, Completion, Limit, Memory, Plan, RegionRef, Span, Transport, Update, Word,
+    Action, Attachment, Completion, Limit, Memory, Plan, RegionRef, Server, Span, Team, Transport,
+    Update, Word,
 };
 
 pub(super) struct LocalWindow {
@@ -101,7 +103,7 @@ impl LocalWindow {
     /// Finds out now, rather than at the first put, whether the system forbids reaching a part.
     fn probe(&self, lens: &[usize]) -> Result<()> {
         let next = (self.team.rank + 1) % lens.len();
-        let span = Span { rank: next, region: None, offset: 0, len: 1, layout: None };
+        let span = Span::contiguous(next, 0, 1);
         if lens[next] > 0 { self.perform(&span, Action::Get(&mut [0])) } else { Ok(()) }
     }
 
@@ -152,7 +154,7 @@ impl LocalWindow {
     }
 
     fn shares_addresses(&self, rank: usize) -> bool {
-        rank == self.team.rank || self.team.job.arena.is_one_process()
+        rank == self.team.rank || self.team.is_one_process()
     }
 
     fn perform_at(&self, reach: &Reach, span: &Span<'_>, action: Action<'_>) -> Result<()> {
@@ -237,6 +239,22 @@ impl Transport for LocalWindow {
             Reach::Direct(part) => part.lend(span, writable).map(Some),
             Reach::Foreign { .. } => Ok(None),
         }
+    }
+
+    fn serve(self: Arc<Self>, doorbell: Word, server: Weak<dyn Server>) -> Result<()> {
+        // The thread must not keep the window, whose end other ranks watch for.
+        let Peer { bell, words, .. } = &self.peers[doorbell.rank];
+        let (bell, words, mut seen) = (bell.clone(), words.clone(), 0);
+        let serve = move || {
+            let is_wanted = || server.upgrade().ok_or(Error::from(ErrorKind::Closed));
+            let rung = |seen| Some(words[doorbell.index].load(Acquire)).filter(|now| *now != seen);
+            while let Ok(now) = bell.wait(true, None, || rung(seen), || is_wanted().map(drop)) {
+                seen = now;
+                is_wanted().into_iter().for_each(|server| server.serve());
+            }
+        };
+        let thread = thread::Builder::new().name("rma-server".into()).spawn(serve);
+        thread.map(drop).map_err(no_thread)
     }
 
     fn direct(&self, rank: usize) -> Option<Part> {

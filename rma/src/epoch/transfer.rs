@@ -1,0 +1,232 @@
+//! Operations whose data is not simply a slice: it has a layout, is in the caller's own part, or is
+//! on a device.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use hal_core::{Buffer, Result};
+
+use super::access::Access;
+use crate::element::{Kind, Op};
+use crate::error::{invalid, zeroed};
+use crate::layout::Layout;
+use crate::operand::{Array, Operand, Place, Start};
+use crate::transport::device::{PIECE, Selection};
+use crate::transport::{Action, Span};
+
+/// How sent data meets the target's: by an accumulate's operation, or by overwriting it.
+pub(super) type Merge = Option<(Kind, Op)>;
+
+/// An operand, checked against its array.
+enum Side<'a, S> {
+    Host(S, Option<&'a Layout>),
+    /// With its number of elements.
+    Own(Place<'a>, usize),
+    Device(Buffer<u8>, Span<'a>),
+}
+
+impl<T: Pod> Access<'_, T> {
+    pub(super) fn send_operand(
+        &self,
+        data: Operand<'_, &[T], T>,
+        rank: usize,
+        at: Place<'_>,
+        merge: Merge,
+    ) -> Result<()> {
+        self.open.admit(rank)?;
+        let (state, size) = (self.state(), size_of::<T>());
+        let may_overlap = matches!(data.array, Array::Own(_)) && rank == state.ranks.rank;
+        let (buffer, span) = match self.side(data, false)? {
+            Side::Device(buffer, span) if !may_overlap => (buffer, span),
+            side => {
+                return state.perform(
+                    rank,
+                    at,
+                    size,
+                    sending(merge, cast_slice(&self.read(side)?)),
+                );
+            }
+        };
+        let alignment = sending(merge, &[]).alignment();
+        let target = state.locate_bytes(rank, at, size, span.len, true)?.aligned(alignment)?;
+        let source = Selection::new(&buffer, &span)?;
+        match (state.transport.on_device(rank), merge) {
+            (_, Some((_, Op::NoOp))) => {}
+            (Some(part), None) => part.copy(source, Selection::new(&part.buffer, &target.span)?)?,
+            _ => {
+                let (packed, layouts) = cut(&target.span)?;
+                state.stagers.with(buffer.device(), |stager| {
+                    stager.download(source, &packed, |index, bytes| {
+                        state
+                            .transport
+                            .perform(&piece(&target.span, &layouts[index]), sending(merge, bytes))
+                    })
+                })?;
+            }
+        }
+        state.release(target)
+    }
+
+    pub(super) fn get_operand(
+        &self,
+        into: Operand<'_, &mut [T], T>,
+        rank: usize,
+        at: Place<'_>,
+    ) -> Result<()> {
+        self.open.admit(rank)?;
+        let (state, size) = (self.state(), size_of::<T>());
+        let may_overlap = matches!(into.array, Array::Own(_)) && rank == state.ranks.rank;
+        let (buffer, span) = match self.side(into, true)? {
+            Side::Device(buffer, span) if !may_overlap => (buffer, span),
+            side => {
+                return self.fill(side, |data| {
+                    state.perform(rank, at, size, Action::Get(cast_slice_mut(data)))
+                });
+            }
+        };
+        let target = state.locate_bytes(rank, at, size, span.len, false)?;
+        let destination = Selection::new(&buffer, &span)?;
+        if let Some(part) = state.transport.on_device(rank) {
+            return part.copy(Selection::new(&part.buffer, &target.span)?, destination);
+        }
+        let (packed, layouts) = cut(&target.span)?;
+        state.stagers.with(buffer.device(), |stager| {
+            stager.upload(destination, &packed, |index, bytes| {
+                state.transport.perform(&piece(&target.span, &layouts[index]), Action::Get(bytes))
+            })
+        })
+    }
+
+    /// Gives `exchange` the elements of `data`, and room for those of `into`, which are then stored.
+    pub(super) fn exchange_operands(
+        &self,
+        data: Operand<'_, &[T], T>,
+        into: Operand<'_, &mut [T], T>,
+        exchange: impl FnOnce(&[T], &mut [T]) -> Result<()>,
+    ) -> Result<()> {
+        let data = self.read(self.side(data, false)?)?;
+        self.fill(self.side(into, true)?, |room| exchange(&data, room))
+    }
+
+    fn side<'a, S: AsRef<[T]>>(
+        &self,
+        operand: Operand<'a, S, T>,
+        is_written: bool,
+    ) -> Result<Side<'a, S>> {
+        let (state, size, layout) = (self.state(), size_of::<T>(), operand.layout);
+        let selected = |len: usize| match layout {
+            Some(layout) if is_written => {
+                layout.check_within(len).and(layout.check_writable()).map(|()| layout.len())
+            }
+            Some(layout) => layout.check_within(len).map(|()| layout.len()),
+            None => Ok(len),
+        };
+        let on_device = |buffer: Buffer<u8>, first: usize, len: usize| {
+            let span = Span::contiguous(state.ranks.rank, first * size, len.saturating_mul(size));
+            Side::Device(buffer, Span { layout: layout.map(|layout| (layout, size)), ..span })
+        };
+        match operand.array {
+            Array::Host(array) => selected(array.as_ref().len()).map(|_| Side::Host(array, layout)),
+            Array::Device(buffer) => Ok(on_device(buffer.cast()?, 0, selected(buffer.len())?)),
+            Array::Own(range) => {
+                let room = state.parts[state.ranks.rank].len / size.max(1);
+                if range.start > range.end || range.end > room {
+                    return Err(invalid!(
+                        "{range:?} is not within this rank's own {room} elements"
+                    ));
+                }
+                let len = selected(range.len())?;
+                Ok(match state.transport.on_device(state.ranks.rank) {
+                    Some(part) => on_device(part.buffer.clone(), range.start, len),
+                    None => Side::Own(Place { start: Start::Index(range.start), layout }, len),
+                })
+            }
+        }
+    }
+
+    /// The elements of an origin, side by side.
+    fn read<'a>(&self, side: Side<'_, &'a [T]>) -> Result<Cow<'a, [T]>> {
+        let (state, size) = (self.state(), size_of::<T>());
+        match side {
+            Side::Host(data, None) => Ok(Cow::Borrowed(data)),
+            Side::Host(array, Some(layout)) => layout.pack(array).map(Cow::Owned),
+            Side::Own(place, len) => {
+                let mut data = zeroed(len)?;
+                state.flush(state.ranks.rank)?;
+                state.perform(
+                    state.ranks.rank,
+                    place,
+                    size,
+                    Action::Get(cast_slice_mut(&mut data)),
+                )?;
+                Ok(Cow::Owned(data))
+            }
+            Side::Device(buffer, span) => {
+                let (mut data, from) = (zeroed(span.len / size)?, Selection::new(&buffer, &span)?);
+                state
+                    .stagers
+                    .with(buffer.device(), |stager| stager.read(from, cast_slice_mut(&mut data)))?;
+                Ok(Cow::Owned(data))
+            }
+        }
+    }
+
+    /// Lets `fetch` fill the elements of a destination side by side, and stores them.
+    fn fill(
+        &self,
+        side: Side<'_, &mut [T]>,
+        fetch: impl FnOnce(&mut [T]) -> Result<()>,
+    ) -> Result<()> {
+        let (state, size) = (self.state(), size_of::<T>());
+        if let Side::Host(data, None) = side {
+            return fetch(data);
+        }
+        let mut data = zeroed(match &side {
+            Side::Host(array, layout) => layout.map_or(array.len(), Layout::len),
+            Side::Own(_, len) => *len,
+            Side::Device(_, span) => span.len / size,
+        })?;
+        fetch(&mut data)?;
+        match side {
+            Side::Host(array, layout) => {
+                layout.map_or(Ok(()), |layout| layout.unpack(&data, array))
+            }
+            Side::Own(place, _) => {
+                state.perform_now(state.ranks.rank, place, size, Action::Put(cast_slice(&data)))
+            }
+            Side::Device(buffer, span) => {
+                let to = Selection::new(&buffer, &span)?;
+                state.stagers.with(buffer.device(), |stager| stager.write(cast_slice(&data), to))
+            }
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn sending(merge: Merge, data: &[u8]) -> Action<'_> {
+    match merge {
+        None => Action::Put(data),
+        Some((kind, op)) => Action::Accumulate { kind, op, operands: data, previous: None },
+    }
+}
+
+/// Cuts a target into the pieces in which it is staged: their packed ranges, and their bytes there.
+fn cut(target: &Span<'_>) -> Result<(Vec<Range<usize>>, Vec<Layout>)> {
+    let mut pieces = (Vec::new(), Vec::new());
+    target.for_each_piece(PIECE, usize::MAX, |runs, packed| {
+        pieces.extend([(packed, Layout::indexed(runs.iter().cloned())?)]);
+        Ok(())
+    })?;
+    Ok(pieces)
+}
+
+fn piece<'a>(target: &Span<'_>, bytes: &'a Layout) -> Span<'a> {
+    Span {
+        rank: target.rank,
+        region: target.region,
+        offset: 0,
+        len: bytes.len(),
+        layout: Some((bytes, 1)),
+    }
+}

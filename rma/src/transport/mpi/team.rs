@@ -1,0 +1,252 @@
+//! Collectives on an MPI communicator.
+
+use std::ffi::{c_int, c_void};
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use hal_core::Result;
+
+use super::library::enter;
+use super::progress::Progress;
+use super::sys::{self, Handle, MPI_Comm, MPI_Request, call, output};
+use super::unsigned;
+use super::window::MpiWindow;
+use crate::element::{Kind, Op};
+use crate::error::zeroed;
+use crate::group::Group;
+use crate::ranks::Ranks;
+use crate::transport::{Plan, Team, Transport};
+
+/// The most bytes in one call. It keeps counts within C's `int`, and copies small.
+const PIECE: usize = 16 << 20;
+
+/// A communicator of our own, whose errors are returned.
+pub(super) struct Communicator {
+    raw: Handle<MPI_Comm>,
+    pub(super) rank: usize,
+    pub(super) size: usize,
+}
+
+impl Communicator {
+    /// # Safety
+    /// `make` is a sound MPI call that writes a new communicator, once the library is entered.
+    pub(super) unsafe fn new(make: impl FnOnce(*mut MPI_Comm) -> Result<()>) -> Result<Self> {
+        let _mpi = enter()?;
+        // SAFETY: the library is entered, and the communicator is valid.
+        unsafe {
+            let raw = output(make)?;
+            call!(MPI_Comm_set_errhandler(raw, sys::RSMPI_ERRORS_RETURN))?;
+            let rank = output(|rank| call!(MPI_Comm_rank(raw, rank)))? as usize;
+            let size = output(|size| call!(MPI_Comm_size(raw, size)))? as usize;
+            Ok(Self { raw: Handle(raw), rank, size })
+        }
+    }
+
+    pub(super) fn raw(&self) -> MPI_Comm {
+        self.raw.0
+    }
+
+    /// Begins a collective on copies of `send` and `receive`.
+    ///
+    /// # Safety
+    /// `begin` is a sound MPI call on buffers of those lengths, and writes its request.
+    unsafe fn begin(
+        send: &[u8],
+        receive: &[u8],
+        begin: impl FnOnce(*const c_void, *mut c_void, *mut MPI_Request) -> Result<()>,
+    ) -> Result<Collective> {
+        let aligned = |bytes: &[u8]| {
+            let mut copy = zeroed::<u128>(bytes.len().div_ceil(size_of::<u128>()))?;
+            cast_slice_mut(&mut copy)[..bytes.len()].copy_from_slice(bytes);
+            Ok::<_, hal_core::Error>(copy)
+        };
+        let mut buffers = ManuallyDrop::new([aligned(send)?, aligned(receive)?]);
+        let (send, receive) = (buffers[0].as_ptr().cast(), buffers[1].as_mut_ptr().cast());
+        let _mpi = enter()?;
+        // SAFETY: the library is entered, and the buffers last until the request completes.
+        let request = Handle(unsafe { output(|request| begin(send, receive, request)) }?);
+        Ok(Collective { request, buffers })
+    }
+
+    pub(super) fn begin_all_reduce(&self, data: &[u8], kind: Kind, op: Op) -> Result<Collective> {
+        let count = (data.len() / kind.size()) as c_int;
+        let (kind, op) = (sys::datatype(kind), sys::operation(op));
+        // SAFETY: both buffers hold `count` elements.
+        unsafe {
+            Self::begin(data, data, |send, receive, request| {
+                call!(MPI_Iallreduce(send, receive, count, kind, op, self.raw(), request))
+            })
+        }
+    }
+}
+
+impl Drop for Communicator {
+    fn drop(&mut self) {
+        if let Ok(_mpi) = enter() {
+            // SAFETY: the library is entered. MPI only marks it, and frees it after its last use.
+            _ = unsafe { call!(MPI_Comm_free(&mut self.raw.0)) };
+        }
+    }
+}
+
+/// A collective under way. It cannot be cancelled, so if it is dropped, its buffers are leaked.
+pub(super) struct Collective {
+    request: Handle<MPI_Request>,
+    buffers: ManuallyDrop<[Vec<u128>; 2]>,
+}
+
+impl Collective {
+    /// Once it is complete, copies out what was received. It is then of no more use.
+    pub(super) fn test(&mut self, received: &mut [u8]) -> Result<Option<()>> {
+        let mpi = enter()?;
+        // SAFETY: the library is entered, and the request is live.
+        let done = unsafe {
+            output(|done| call!(MPI_Test(&mut self.request.0, done, sys::RSMPI_STATUS_IGNORE)))
+        }?;
+        drop(mpi);
+        Ok((done != 0).then(|| {
+            let [_, result] = std::mem::take(&mut *self.buffers);
+            received.copy_from_slice(&cast_slice(&result)[..received.len()]);
+        }))
+    }
+}
+
+pub(super) struct MpiTeam {
+    pub(super) comm: Communicator,
+    pub(super) progress: Arc<Progress>,
+    /// The caller's rank in the whole job.
+    pub(super) name: usize,
+}
+
+impl MpiTeam {
+    fn finish(&self, collective: Result<Collective>, received: &mut [u8]) -> Result<()> {
+        let mut collective = collective?;
+        (self.progress.wait(None, || collective.test(received)))
+            .inspect_err(|_| self.progress.abandoned.store(true, Relaxed))
+    }
+
+    /// The ranks that can share memory with the caller.
+    pub(super) fn on_this_machine(&self) -> Result<Communicator> {
+        // SAFETY: the communicator is valid.
+        unsafe {
+            Communicator::new(|new| {
+                let (shared, info) = (sys::RSMPI_COMM_TYPE_SHARED, sys::RSMPI_INFO_NULL);
+                call!(MPI_Comm_split_type(self.comm.raw(), shared, 0, info, new))
+            })
+        }
+    }
+}
+
+impl Team for MpiTeam {
+    fn barrier(&self, objects: bool) -> Result<bool> {
+        let mut objects = [u8::from(objects)];
+        self.all_reduce(&mut objects, Kind::U8, Op::BitOr)?;
+        Ok(objects != [0])
+    }
+
+    fn broadcast(&self, data: &mut [u8], root: usize) -> Result<()> {
+        data.chunks_mut(PIECE).try_for_each(|piece| {
+            self.progress.check()?;
+            let (len, bytes) = (piece.len() as c_int, sys::datatype(Kind::U8));
+            // SAFETY: the buffer holds `len` bytes.
+            let collective = unsafe {
+                Communicator::begin(&[], piece, |_, buffer, request| {
+                    call!(MPI_Ibcast(buffer, len, bytes, root as c_int, self.comm.raw(), request))
+                })
+            };
+            self.finish(collective, piece)
+        })
+    }
+
+    fn all_gather(&self, mine: &[u8], lens: &[usize], mut all: &mut [u8]) -> Result<()> {
+        let longest = lens.iter().copied().max().unwrap_or(0);
+        let mut parts: Vec<_> = lens.iter().filter_map(|len| all.split_off_mut(..*len)).collect();
+        // Every rank sends equally much in a round, padded if need be.
+        let step = (PIECE / lens.len()).max(1);
+        (0..longest).step_by(step).try_for_each(|offset| {
+            self.progress.check()?;
+            let width = step.min(longest - offset);
+            let mut send = vec![0; width];
+            copy_prefix(&mut send, mine.get(offset..).unwrap_or_default());
+            let mut round = zeroed(width * lens.len())?;
+            let (len, bytes) = (width as c_int, sys::datatype(Kind::U8));
+            // SAFETY: the buffers hold `len` bytes, and `len` for each rank.
+            let collective = unsafe {
+                Communicator::begin(&send, &round, |send, receive, request| {
+                    call!(MPI_Iallgather(
+                        send,
+                        len,
+                        bytes,
+                        receive,
+                        len,
+                        bytes,
+                        self.comm.raw(),
+                        request
+                    ))
+                })
+            };
+            self.finish(collective, &mut round)?;
+            for (part, piece) in parts.iter_mut().zip(round.chunks(width)) {
+                copy_prefix(part.get_mut(offset..).unwrap_or_default(), piece);
+            }
+            Ok(())
+        })
+    }
+
+    fn all_reduce(&self, data: &mut [u8], kind: Kind, op: Op) -> Result<()> {
+        if let Some(signed) = unsigned::mistaken_for(kind, op)? {
+            unsigned::flip_signs(data, kind);
+            let reduced = self.all_reduce(data, signed, op);
+            unsigned::flip_signs(data, kind);
+            return reduced;
+        }
+        data.chunks_mut(PIECE).try_for_each(|piece| {
+            self.progress.check()?;
+            self.finish(self.comm.begin_all_reduce(piece, kind, op), piece)
+        })
+    }
+
+    fn subset(&self, ranks: &Ranks, group: &Group) -> Result<Arc<dyn Team>> {
+        let leader = group.translate(0, &ranks.group).expect("a subset's members are the team's");
+        let key = group.rank().expect("a subset holds the caller");
+        // SAFETY: the communicator is valid.
+        let comm = unsafe {
+            Communicator::new(|new| {
+                call!(MPI_Comm_split(self.comm.raw(), leader as c_int, key as c_int, new))
+            })
+        };
+        let comm = ranks.all_succeed(comm)?;
+        Ok(Arc::new(Self { comm, progress: Arc::clone(&self.progress), name: self.name }))
+    }
+
+    fn open(self: Arc<Self>, ranks: &Ranks, plan: &Plan<'_>) -> Result<Arc<dyn Transport>> {
+        Ok(Arc::new(MpiWindow::open(self, ranks, plan)?))
+    }
+
+    fn machine(&self) -> Result<usize> {
+        let mut first = [self.comm.rank as i64];
+        let first_bytes = cast_slice_mut(&mut first);
+        let machine = self.on_this_machine()?;
+        self.finish(machine.begin_all_reduce(first_bytes, Kind::I64, Op::Min), first_bytes)?;
+        Ok(first[0] as usize)
+    }
+
+    fn progress(&self) -> Result<()> {
+        self.progress.poll()
+    }
+
+    fn set_progress_thread(&self, enabled: bool) -> Result<()> {
+        self.progress.set_thread(enabled)
+    }
+
+    fn poison(&self) {
+        self.progress.fail(&format!("rank {} panicked", self.name));
+    }
+}
+
+fn copy_prefix(to: &mut [u8], from: &[u8]) {
+    let len = to.len().min(from.len());
+    to[..len].copy_from_slice(&from[..len]);
+}
