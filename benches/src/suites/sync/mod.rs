@@ -1,5 +1,6 @@
 //! Suite `sync`.
 
+mod kernel;
 mod peers;
 mod workloads;
 
@@ -18,6 +19,8 @@ pub(super) const CASES: &[Case] = &[
     Case { name: "contended", set_up: contended_contest::<2> },
     // On two cores, two permits run out only when a holder is preempted. One runs out all the time.
     Case { name: "contended-one-permit", set_up: contended_contest::<1> },
+    Case { name: "kernel-round-trip-cpu", set_up: kernel::on_cpu },
+    Case { name: "kernel-round-trip-opencl", set_up: kernel::on_opencl },
 ];
 
 fn uncontended_contest() -> Result<Contest> {

@@ -11,7 +11,7 @@ use super::peers::{Contender, Padded};
 use crate::Result;
 
 /// Untimed round trips, during which a new thread starts and settles on a core.
-const WARM_UP: u64 = 200;
+pub(super) const WARM_UP: u64 = 200;
 const THREADS: usize = 8;
 const HOLD: Duration = Duration::from_nanos(100);
 

@@ -14,7 +14,7 @@ use xpuhal::{Device, Error, ErrorKind, Grid, Result, SharedWords};
 
 use self::kernels::{Call, Kernels, Status};
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const PATIENCE: Duration = Duration::from_secs(15);
 const ROUNDS: u32 = 100;
 const GROUP_SIZE: u32 = 32;
 
