@@ -10,6 +10,7 @@ macro_rules! guide {
 }
 
 // The core
+guide!(core, "docs/core.md", "cpu", "opencl");
 
 // Semaphores
 guide!(sync, "docs/sync.md", "cpu", "sync");
