@@ -135,7 +135,7 @@ impl<D: HostReleases> DeviceSemaphore<D> {
 
 impl<D: HostAcquires> DeviceSemaphore<D> {
     /// Draws a ticket and blocks until it is served. The thread spins, yields, then sleeps in
-    /// steps of an eighth of the time waited, and at most 5 ms.
+    /// steps of an eighth of the time waited, and at most 10 ms.
     ///
     /// # Errors
     /// - [`Closed`](ErrorKind::Closed), or the error of the kernel or device that failed.

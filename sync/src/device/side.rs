@@ -6,7 +6,7 @@ use super::counters::{Counters, MAX_PERMITS, Refusal};
 use crate::{Backoff, Error, ErrorKind, Result};
 
 const SHORTEST_SLEEP: Duration = Duration::from_micros(8);
-const LONGEST_SLEEP: Duration = Duration::from_millis(5);
+const LONGEST_SLEEP: Duration = Duration::from_millis(10);
 
 /// One party to a semaphore. Acquiring returns the ticket.
 pub(super) trait Side {
