@@ -1,6 +1,5 @@
 //! The producer's end.
 
-use std::fmt;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::time::Duration;
 
@@ -11,7 +10,7 @@ use crate::flow::Side;
 use crate::tensor::Source;
 use crate::transport::Intent;
 use crate::wait::{now, within};
-use crate::{Channel, Error, ErrorKind, Item, Layout, Result, Slot, Tensor};
+use crate::{Channel, Error, ErrorKind, Item, Layout, Result, SendError, Slot, Tensor};
 
 /// The producer's end of a channel. Clone it for each producer.
 ///
@@ -36,7 +35,7 @@ impl Sender {
         &self.channel
     }
 
-    /// Sends a batch. Blocks until there is room and memory for it, but not for the copy to the
+    /// Sends a batch. Blocks until there is room and memory for it, but not for its own copy to the
     /// device. Slices are free again on return. Buffers are read as they are after the commands
     /// submitted so far.
     ///
@@ -235,55 +234,4 @@ impl Drop for Sender {
 
 fn hand_back<B>(outcome: Result<()>, batch: B) -> Result<(), SendError<B>> {
     outcome.map_err(|error| SendError::new(batch, error))
-}
-
-/// A send that failed, with what was not sent. `?` turns it into an [`Error`].
-pub struct SendError<T> {
-    item: T,
-    error: Error,
-}
-
-impl<T> SendError<T> {
-    pub(crate) fn new(item: T, error: Error) -> Self {
-        Self { item, error }
-    }
-
-    /// Why it failed.
-    pub fn error(&self) -> &Error {
-        &self.error
-    }
-
-    /// The kind of that error.
-    pub fn kind(&self) -> ErrorKind {
-        self.error.kind()
-    }
-
-    /// What was not sent.
-    pub fn into_inner(self) -> T {
-        self.item
-    }
-}
-
-impl<T> From<SendError<T>> for Error {
-    fn from(failed: SendError<T>) -> Self {
-        failed.error
-    }
-}
-
-impl<T> fmt::Debug for SendError<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SendError").field(&self.error).finish()
-    }
-}
-
-impl<T> fmt::Display for SendError<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.error.fmt(f)
-    }
-}
-
-impl<T> std::error::Error for SendError<T> {
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.error.source()
-    }
 }

@@ -16,15 +16,14 @@ use crate::{Element, Item, Result, SendError, Tensor, invalid};
 /// in the channel's order when it is sent. Dropping the slot sends nothing, and frees the room.
 #[must_use = "a slot that is dropped sends nothing"]
 pub struct Slot<'a> {
-    /// Boxed, since a failed send carries the slot in its error.
-    parcel: Box<Parcel>,
+    parcel: Parcel,
     /// Goes after the memory, so that the next sender finds that free.
     room: Room<'a, Entry>,
 }
 
 impl<'a> Slot<'a> {
     pub(crate) fn new(room: Room<'a, Entry>, parcel: Parcel) -> Self {
-        Self { parcel: Box::new(parcel), room }
+        Self { parcel, room }
     }
 
     /// The elements of the tensor at `index`.

@@ -21,6 +21,7 @@ guide!(sync, "docs/sync.md", "cpu", "sync");
 guide!(events, "docs/events.md", "cpu", "events");
 
 // Channels
+guide!(channel, "docs/channel.md", "cpu", "channel", "pool");
 
 // Windows
 

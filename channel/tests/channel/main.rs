@@ -6,6 +6,7 @@ mod errors;
 mod memory;
 #[cfg(target_os = "linux")]
 mod native;
+mod pools;
 mod registry;
 mod support;
 mod tasks;

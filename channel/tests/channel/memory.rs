@@ -51,6 +51,18 @@ fn a_consumer_that_only_submits_holds_the_producer_back() {
 }
 
 #[test]
+fn a_producer_that_outruns_large_copies_waits_rather_than_allocates() {
+    let faulty = faulty();
+    let _copies = faulty.on(Operation::Copy).gate();
+    let (sender, _receiver) = Builder::new("paced").capacity(8).upload(faulty.device()).unwrap();
+    let batch = bytes(4 << 20);
+    (0..2).for_each(|_| sender.send(&batch).unwrap());
+    assert_eq!(kind(sender.send_timeout(&batch, SHORT)), ErrorKind::TimedOut);
+    assert_eq!(faulty.usage(Place::Pinned).allocations, 2);
+    sender.try_send(&batch).unwrap();
+}
+
+#[test]
 fn a_consumer_may_keep_every_batch() {
     let (sender, receiver) = channel("kept", 1);
     sender.spawn("loader", |sender| (0..50).try_for_each(|n| Ok(sender.send(number(n))?))).unwrap();

@@ -38,6 +38,15 @@ fn batches_make_the_round_trip_on_the_cpu() {
     round_trip(&cpu());
 }
 
+#[test]
+fn batches_make_the_round_trip_on_opencl() {
+    match hal_opencl::open(0) {
+        Ok(device) => round_trip(&device),
+        Err(error) if std::env::var_os("CI").is_none() => eprintln!("skipped: {error}"),
+        Err(error) => panic!("{error}"),
+    }
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn batches_make_the_round_trip_on_the_fake_ascend_driver() {
