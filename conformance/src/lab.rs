@@ -110,7 +110,8 @@ impl Lab {
 /// `y += x`, by the suite's kernel `add`.
 pub(crate) fn add(kernel: &Kernel, x: &Buffer<u32>, y: &Buffer<u32>) -> Result<Command> {
     let len = x.len().min(y.len()) as u32;
-    let grid = Grid::linear(len.div_ceil(32).max(1), 32);
+    let size = kernel.device().properties().max_group_items.min(32);
+    let grid = Grid::linear(len.div_ceil(size).max(1), size);
     // SAFETY: these are `add`'s parameters, and each work-item below `len` has its own element.
     unsafe { kernel.launch(grid).read(x).update(y).value(len).bind() }
 }

@@ -7,7 +7,7 @@ use hal_core::ErrorKind::{InvalidInput, WouldBlock};
 use hal_core::{Buffer, Grid, LaunchBuilder};
 
 use crate::lab::{Lab, add, holds, in_threads, words};
-use crate::verdict::{Verdict, mentions, refused, same, with};
+use crate::verdict::{Stop, Verdict, mentions, refused, same, with};
 
 cases![
     a_kernel_reads_and_writes_its_buffers,
@@ -22,6 +22,23 @@ cases![
     threads_share_a_kernel,
     a_running_kernel_shares_words_with_the_host,
 ];
+
+/// Skips the case on a device whose launches are narrower than it needs.
+fn require_room(lab: &Lab, grid: Grid, shared_memory: usize) -> Verdict {
+    let facts = lab.device.properties();
+    let within = |sides: [u32; 3], most: [u32; 3]| (0..3).all(|axis| sides[axis] <= most[axis]);
+    let fits = within(grid.count, facts.max_group_count)
+        && within(grid.size, facts.max_group_size)
+        && grid.size.iter().product::<u32>() <= facts.max_group_items
+        && shared_memory <= facts.max_shared_memory;
+    if fits {
+        Ok(())
+    } else {
+        Err(Stop::Skip(format!(
+            "{grid:?} with {shared_memory} shared bytes is past the device's limits"
+        )))
+    }
+}
 
 fn a_kernel_reads_and_writes_its_buffers(lab: &Lab) -> Verdict {
     let (queue, data) = (lab.queue()?, words(333, 1));
@@ -40,6 +57,7 @@ fn a_grid_counts_groups_in_three_dimensions(lab: &Lab) -> Verdict {
     }
 
     let (queue, grid) = (lab.queue()?, Grid::new([2, 3, 4], [5, 2, 3]));
+    require_room(lab, grid, 0)?;
     let items = |group| places(grid.size).map(move |item| group | item << 12);
     let expected: Vec<_> = places(grid.count).flat_map(items).collect();
     let out = lab.zeros(expected.len())?;
@@ -49,11 +67,13 @@ fn a_grid_counts_groups_in_three_dimensions(lab: &Lab) -> Verdict {
 }
 
 fn groups_have_dynamic_shared_memory(lab: &Lab) -> Verdict {
+    let (grid, bytes) = (Grid::linear(3, 32), 32 * size_of::<u32>());
+    require_room(lab, grid, bytes)?;
     let (queue, mut data) = (lab.queue()?, words(3 * 32, 1));
     let buffer = lab.device.upload(&data)?;
-    let launch = lab.kernel("reverse")?.launch(Grid::linear(3, 32)).update(&buffer);
+    let launch = lab.kernel("reverse")?.launch(grid).update(&buffer);
     // SAFETY: each work-item has a word of the buffer and a word of shared memory.
-    queue.submit(&unsafe { launch.shared_memory(32 * size_of::<u32>()).bind() }?)?;
+    queue.submit(&unsafe { launch.shared_memory(bytes).bind() }?)?;
     data.chunks_mut(32).for_each(<[u32]>::reverse);
     holds(&queue, &buffer, &data)
 }
@@ -89,13 +109,12 @@ fn a_sub_range_works_or_names_the_alignment(lab: &Lab) -> Verdict {
 }
 
 fn a_split_works_as_an_argument(lab: &Lab) -> Verdict {
-    let (queue, half) =
-        (lab.queue()?, lab.device.properties().alignment.div_ceil(size_of::<u32>()));
-    let mut head = lab.device.upload(&[vec![1, half as u32], vec![0; 2 * half - 2]].concat())?;
-    let expected = queue.read_to_vec(&head.slice(..half)?)?;
+    let half = lab.device.properties().alignment.div_ceil(size_of::<u32>());
+    let (queue, data) = (lab.queue()?, words(half, 1));
+    let mut head = lab.device.upload(&[data.clone(), vec![0; half]].concat())?;
     let tail = head.split_off(half)?;
     queue.submit(&lab.add(&head, &tail)?)?;
-    holds(&queue, &tail, &expected)
+    holds(&queue, &tail, &data)
 }
 
 fn an_empty_buffer_is_an_argument(lab: &Lab) -> Verdict {
