@@ -97,9 +97,9 @@ unsafe impl backend::Device for OpenClDevice {
         WIDEST_TYPE
     }
 
-    /// The specification says that no release blocks, but a GPU's driver may drain the device.
+    /// The specification says that no release blocks, but Intel's CPU runtime waits for running kernels.
     fn drop_may_block(&self) -> bool {
-        self.0.facts.properties.is_accelerator
+        true
     }
 
     fn is_peer(&self, other: &dyn backend::Device) -> bool {

@@ -51,7 +51,10 @@ fn create(context: &Context, code: Code<'_>) -> Result<Handle> {
             // SAFETY: it creates a program.
             unsafe { driver.create("clCreateProgramWithSource", cl::release_program, create) }
         }
-        Code::Binary([]) => Err(Error::new(ErrorKind::Build, "the program's binary is empty")),
+        Code::Binary(binary) if !may_load(context, binary) => Err(Error::new(
+            ErrorKind::Build,
+            "the bytes are not a whole program binary of this driver",
+        )),
         // SAFETY: there is one binary for the one device, and the call creates a program.
         Code::Binary(binary) => unsafe {
             driver.create("clCreateProgramWithBinary", cl::release_program, || {
@@ -59,6 +62,22 @@ fn create(context: &Context, code: Code<'_>) -> Result<Handle> {
             })
         },
         _ => Err(Error::new(ErrorKind::Unsupported, "OpenCL takes source or a binary")),
+    }
+}
+
+/// rusticl aborts the process on a header that it does not know, where others return an error.
+fn may_load(context: &Context, binary: &[u8]) -> bool {
+    if !context.facts.properties.driver.starts_with("rusticl") {
+        return !binary.is_empty();
+    }
+    match binary.as_chunks().0 {
+        // Later releases start with their name, and check the rest themselves.
+        [[b'r', b'u', b's', b't'], ..] => true,
+        [version, len, _kind, ..] => {
+            u32::from_ne_bytes(*version) == 1
+                && u32::from_ne_bytes(*len) as usize == binary.len() - 12
+        }
+        _ => false,
     }
 }
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs a command on each of five OpenCL drivers, none of which needs a GPU.
 #
-#     scripts/checks/opencl-drivers.sh                     every test of the workspace that uses OpenCL
+#     scripts/checks/opencl-drivers.sh                     the workspace's tests
 #     scripts/checks/opencl-drivers.sh COMMAND...          any command
 #     DRIVERS="intel oclgrind" scripts/checks/opencl-drivers.sh ...
 #
@@ -13,8 +13,7 @@ root="$(cd "$(dirname "$0")/../.." && pwd)"
 tools="${XPUHAL_TOOLS:-$HOME/.cache/xpuhal}"
 read -ra drivers <<<"${DRIVERS:-pocl-3 pocl-7 intel rusticl oclgrind}"
 if [[ $# -eq 0 ]]; then
-    set -- cargo test --manifest-path "$root/Cargo.toml" --workspace --tests \
-        --features xpuhal/opencl --no-fail-fast -- opencl
+    set -- cargo test --manifest-path "$root/Cargo.toml" --workspace --no-fail-fast
 fi
 
 "$root/scripts/install/opencl-drivers.sh"

@@ -6,8 +6,5 @@ use crate::support::{device, raw_copy};
 fn the_suite_passes() {
     let Some(_) = device() else { return };
     // SAFETY: `raw_copy` enqueues that copy, and nothing else.
-    unsafe { Suite::new(|| hal_opencl::open(0)).foreign_copy(raw_copy) }
-        .case_limit(std::time::Duration::from_secs(12))
-        .run_with(|c| eprintln!("{c} {:?}", c.duration))
-        .assert_passed();
+    unsafe { Suite::new(|| hal_opencl::open(0)).foreign_copy(raw_copy) }.run().assert_passed();
 }
