@@ -7,13 +7,14 @@ use crate::stats::totals::{CHANNELS, LEVELS};
 
 /// The kernels read this many bytes at once.
 const LOAD_BYTES: usize = 16;
+const OPENCL: Code<'static> = Code::Source(include_str!("histogram.cl"));
 
 pub(super) struct Kernels {
     by_layout: Vec<Kernel>,
     shape: Shape,
 }
 
-/// How to launch a kernel, whose groups stride over the pixels however many there are.
+/// How to launch a kernel. Where their number is capped, the groups stride over the pixels.
 struct Shape {
     group_size: u32,
     /// Fewer bytes would not repay a group's adding its counts to the total.
@@ -29,9 +30,25 @@ impl Kernels {
     }
 
     pub(super) fn opencl(device: &Device) -> Result<Self> {
-        let module = device.build(Code::Source(include_str!("histogram.cl")), &[])?;
-        let most_groups = 4 * device.properties().compute_units;
-        Self::new(&module, Shape { group_size: 32, bytes_per_group: 16 << 10, most_groups })
+        if device.properties().is_accelerator {
+            return Self::opencl_for_gpus(device);
+        }
+        Self::opencl_for_cpus(device)
+    }
+
+    fn opencl_for_gpus(device: &Device) -> Result<Self> {
+        let facts = device.properties();
+        let group_size = facts.max_group_items.min(256);
+        let module = device.build(OPENCL, &[&format!("-DGROUP_SIZE={group_size}")])?;
+        let most_groups = 4 * facts.compute_units;
+        Self::new(&module, Shape { group_size, bytes_per_group: 16 << 10, most_groups })
+    }
+
+    fn opencl_for_cpus(device: &Device) -> Result<Self> {
+        // Mesa's llvmpipe ends a work-item's loops after 65,535 rounds in all, so stay well short.
+        let bytes_per_group = 384 << 10;
+        let module = device.build(OPENCL, &[&format!("-DGROUP_BYTES={bytes_per_group}")])?;
+        Self::new(&module, Shape { group_size: 1, bytes_per_group, most_groups: usize::MAX })
     }
 
     fn new(module: &Module, shape: Shape) -> Result<Self> {
@@ -62,5 +79,48 @@ impl Counter for Kernels {
         // SAFETY: these are the kernels' parameters. They read that many pixels, aligned as checked
         // above, and add atomically to counts that a byte and a channel index.
         unsafe { launch.bind() }
+    }
+}
+
+#[cfg(all(test, feature = "opencl"))]
+mod tests {
+    use super::*;
+
+    /// `stats` picks one by the kind of device, so this is where the other runs.
+    #[test]
+    fn both_opencl_kernels_count_exactly() -> Result<()> {
+        let device = match xpuhal::open("opencl") {
+            Err(error) if std::env::var_os("CI").is_none() => {
+                eprintln!("skipped: {error}");
+                return Ok(());
+            }
+            device => device?,
+        };
+        let mut random = fastrand::Rng::with_seed(1);
+        for kernels in [Kernels::opencl_for_gpus(&device)?, Kernels::opencl_for_cpus(&device)?] {
+            let past_a_group = kernels.shape.bytes_per_group + 12 * 37;
+            for layout in Layout::ALL {
+                for pixels in [1, 7, 16, 1001, past_a_group / layout.channels() + 1] {
+                    let bytes: Vec<_> =
+                        (0..pixels * layout.channels()).map(|_| random.u8(..)).collect();
+                    check(&device, &kernels, layout, &bytes)?;
+                }
+                check(&device, &kernels, layout, &[255; 12 * 500])?;
+            }
+        }
+        Ok(())
+    }
+
+    fn check(device: &Device, kernels: &Kernels, layout: Layout, bytes: &[u8]) -> Result<()> {
+        let mut expected = vec![1; CHANNELS * LEVELS];
+        let (queue, counts) = (device.queue()?, device.upload(&expected)?);
+        queue.submit(&kernels.command(layout, &device.upload(bytes)?, &counts)?)?;
+        for pixel in bytes.chunks(layout.channels()) {
+            for (channel, &level) in pixel.iter().take(CHANNELS).enumerate() {
+                expected[channel * LEVELS + usize::from(level)] += 1;
+            }
+        }
+        assert!(queue.read_to_vec(&counts)? == expected, "{} bytes of {layout:?}", bytes.len());
+        Ok(())
     }
 }
