@@ -3,6 +3,8 @@
 mod support;
 
 // `devices` and `check`
+mod check;
+mod devices;
 
 // `replay`
 
