@@ -2,6 +2,7 @@
 
 mod foreign;
 mod report;
+mod semaphores;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -54,5 +55,7 @@ fn suite(device: &Device) -> Suite {
     let id = device.to_string();
     let suite =
         Suite::new(move || xpuhal::open(&id)).case_limit(CASE_LIMIT).total_limit(TOTAL_LIMIT);
-    foreign::supply(suite, device)
+    let add =
+        |suite: Suite, (name, case): &(_, _)| suite.case(format!("semaphores::{name}"), *case);
+    semaphores::CASES.iter().fold(foreign::supply(suite, device), add)
 }
