@@ -193,13 +193,13 @@ fn success_closes_only_when_asked_to() {
 #[test]
 fn a_device_without_the_needed_memory_says_so() {
     let sharing = |sharing| Faulty::builder(cpu::open(0).unwrap()).sharing(sharing).build();
-    let error = DeviceSemaphore::<ToHost>::new(&sharing(Sharing::None).device(), 0).unwrap_err();
+    let error = DeviceSemaphore::<ToHost>::new(sharing(Sharing::None).device(), 0).unwrap_err();
     assert_eq!(error.kind(), Unsupported);
     assert!(error.to_string().contains("has no memory that the host and"), "{error}");
 
     let across_pcie = sharing(Sharing::LoadsAndStores);
-    assert!(DeviceSemaphore::<ToDevice>::new(&across_pcie.device(), 0).is_ok());
-    let error = DeviceSemaphore::<Symmetric>::new(&across_pcie.device(), 0).unwrap_err();
+    assert!(DeviceSemaphore::<ToDevice>::new(across_pcie.device(), 0).is_ok());
+    let error = DeviceSemaphore::<Symmetric>::new(across_pcie.device(), 0).unwrap_err();
     assert_eq!(error.kind(), Unsupported);
     assert!(error.to_string().contains("one semaphore for each direction"), "{error}");
 }
@@ -207,7 +207,7 @@ fn a_device_without_the_needed_memory_says_so() {
 #[test]
 fn losing_the_device_ends_waits_though_no_kernel_is_watched() {
     let faulty = Faulty::new(cpu::open(0).unwrap());
-    let done = DeviceSemaphore::<ToHost>::new(&faulty.device(), 0).unwrap();
+    let done = DeviceSemaphore::<ToHost>::new(faulty.device(), 0).unwrap();
     let task = Task::waiting(done.acquire_async(1));
     thread::scope(|scope| {
         let waiter = scope.spawn(|| done.acquire(1));
