@@ -26,6 +26,7 @@ guide!(channel, "docs/channel.md", "cpu", "channel", "pool");
 // Windows
 
 // CUDA
+guide!(cuda, "docs/cuda.md", "cuda");
 
 // Ascend
 guide!(ascend, "docs/ascend.md", "ascend");

@@ -18,3 +18,5 @@ mod stats;
 // On fake drivers
 #[cfg(all(feature = "ascend", target_os = "linux"))]
 mod ascend;
+#[cfg(all(feature = "cuda", target_os = "linux"))]
+mod cuda;

@@ -2,6 +2,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod conformance;
 mod contexts;
 mod failures;
 mod faults;
@@ -9,5 +10,6 @@ mod interop;
 mod loading;
 mod modules;
 mod sequences;
+mod strictness;
 mod support;
 mod transfers;

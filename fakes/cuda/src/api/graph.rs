@@ -6,6 +6,8 @@ use super::{Out, entry_points, put};
 use crate::model::{Call, Capture, Handle, Object, Work};
 use crate::status::{Outcome, Status, require};
 
+const AUTO_FREE_ON_LAUNCH: u64 = 1;
+
 thread_local! {
     static MODE: Cell<u32> = const { Cell::new(Capture::GLOBAL) };
 }
@@ -65,7 +67,7 @@ entry_points! {
 
     call fn cuGraphInstantiateWithFlags(call, executable: Out<Handle>, graph: Handle, flags: u64) {
         let device = call.current()?;
-        require(flags == 0)?;
+        require(flags <= AUTO_FREE_ON_LAUNCH)?;
         let Object::Graph(work) = call.object(graph)? else {
             return call.violation(Status::INVALID_HANDLE, "not a graph");
         };
