@@ -129,11 +129,12 @@ unsafe impl backend::Device for CudaDevice {
             return Ok(Box::new(CudaMemory::pinned(&self.context, bytes, zeroed)?));
         }
         let memory = CudaMemory::on_device(&self.context, bytes)?;
-        if zeroed {
-            // SAFETY: the memory is new, and has this size.
-            self.run_now(|stream| unsafe {
-                call!(cuMemsetD8Async(memory.address, 0, bytes, stream))
-            })?;
+        // SAFETY: the memory is new, and has this size.
+        let zero = |stream| unsafe { call!(cuMemsetD8Async(memory.address, 0, bytes, stream)) };
+        if zeroed && let Err(error) = self.run_now(zero) {
+            // The free could wait for a kernel that waits for this thread.
+            _ = std::thread::Builder::new().spawn(move || drop(memory));
+            return Err(error);
         }
         Ok(Box::new(memory))
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hal_core::{Error, ErrorKind, Result};
 
-use super::library::check_not_forked;
+use super::process::{Release, check_not_forked};
 use super::stall::Stalls;
 use super::sys::{CUcontext, CUdevice, CUdevice_attribute, CUstreamCaptureMode};
 use super::{Driver, call, get};
@@ -80,7 +80,7 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        if check_not_forked().is_ok() {
+        if let Some(_release) = Release::begin() {
             // SAFETY: this balances `retain`, and all that was made in the context held it.
             _ = unsafe { call!(cuDevicePrimaryCtxRelease_v2(self.device)) };
         }

@@ -4,11 +4,11 @@
 //! are listed here, and all are looked up before the first is called.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use hal_core::{Error, ErrorKind, Result};
 use libloading::Library;
 
+use super::process::{self, check_not_forked};
 use super::{call, get, has_status, sys};
 
 /// In the order in which `cudarc` tries them, so that both find the same file.
@@ -46,22 +46,6 @@ required_functions! {
 
 /// With the name under which it was found. It is never unloaded.
 static LIBRARY: OnceLock<(&str, Library)> = OnceLock::new();
-static FORKED: AtomicBool = AtomicBool::new(false);
-
-/// Whether this process is a fork of one that had started the driver.
-#[inline]
-pub(crate) fn forked() -> bool {
-    FORKED.load(Ordering::Relaxed)
-}
-
-#[inline]
-pub(super) fn check_not_forked() -> Result<()> {
-    if forked() {
-        let message = "CUDA was started before a fork, and cannot be used in the child";
-        return Err(Error::new(ErrorKind::Unavailable, message));
-    }
-    Ok(())
-}
 
 /// Proof that the driver is loaded, complete and initialised.
 pub(crate) struct Driver {
@@ -98,7 +82,7 @@ impl Driver {
         require(library, REQUIRED_SYMBOLS)?;
         // SAFETY: the function was found above.
         unsafe { call!(cuInit(0)) }?;
-        watch_for_fork();
+        process::watch();
         // SAFETY: the driver is initialised.
         let device_count = unsafe { get!(cuDeviceGetCount(_)) }? as usize;
         Ok(Self { name, version, device_count })
@@ -157,15 +141,4 @@ fn unusable(name: &str, error: Error) -> Error {
 
 pub(crate) fn dotted(version: i32) -> String {
     format!("{}.{}", version / 1000, version % 1000 / 10)
-}
-
-fn watch_for_fork() {
-    #[cfg(unix)]
-    {
-        extern "C" fn in_child() {
-            FORKED.store(true, Ordering::Relaxed);
-        }
-        // SAFETY: the handler only stores to an atomic, which is allowed after a fork.
-        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
-    }
 }

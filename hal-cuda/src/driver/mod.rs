@@ -3,6 +3,7 @@
 mod context;
 mod library;
 mod owned;
+mod process;
 mod stall;
 mod status;
 
@@ -11,8 +12,9 @@ use std::ffi::CString;
 pub(crate) use context::Context;
 pub(crate) use cudarc::driver::sys;
 use hal_core::Result;
-pub(crate) use library::{Driver, dotted, forked, functions, open_first, symbol};
+pub(crate) use library::{Driver, dotted, functions, open_first, symbol};
 pub(crate) use owned::Owned;
+pub(crate) use process::{Release, forked};
 pub(crate) use stall::Stall;
 #[cfg(feature = "cudarc")]
 pub(crate) use status::error;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hal_core::Result;
 
 use super::sys::{CUdeviceptr, CUevent, CUgraph, CUgraphExec, CUmodule, CUstream};
-use super::{Context, call};
+use super::{Context, Release, call, forked};
 
 pub(crate) trait Handle: Copy {
     /// Whether destroying it can wait for running kernels.
@@ -73,8 +73,9 @@ impl<H: Handle> Owned<H> {
 
 impl<H: Handle> Drop for Owned<H> {
     fn drop(&mut self) {
+        let _no_stalls = (H::WAITS && !forked()).then(|| self.context.exclude_stalls());
+        let Some(_release) = Release::begin() else { return };
         let Ok(_current) = self.context.enter_to_release() else { return };
-        let _no_stalls = H::WAITS.then(|| self.context.exclude_stalls());
         // SAFETY: the handle is ours, and the core drops nothing that a command still uses. This
         // fails only in a faulted context, whose resources all go when it is released.
         _ = unsafe { self.handle.destroy() };

@@ -8,7 +8,7 @@ use hal_core::{Buffer, Device, Place, Pod, Queue, Result};
 use crate::device::context_of;
 use crate::driver::sys::CUmemorytype::{CU_MEMORYTYPE_DEVICE, CU_MEMORYTYPE_HOST};
 use crate::driver::sys::CUpointer_attribute::{self, *};
-use crate::driver::{Context, call};
+use crate::driver::{Context, Release, call};
 use crate::invalid;
 use crate::memory::CudaMemory;
 use crate::queue::CudaQueue;
@@ -144,6 +144,7 @@ impl<T> Drop for Guest<T> {
         if self.waits_for_stalls {
             drop(self.context.exclude_stalls());
         }
+        let Some(_release) = Release::begin() else { return std::mem::forget(self.owner.take()) };
         let _current = self.context.enter_to_release();
         self.owner = None;
     }

@@ -1,8 +1,10 @@
 //! A driver that cannot be used gives an error that names the cause and the library.
 
+use std::sync::Mutex;
+
 use fake_cuda::isolated;
 use hal_core::ErrorKind::Unavailable;
-use hal_core::Sharing;
+use hal_core::{Buffer, Sharing};
 
 use crate::support::{assert_fails, with_device};
 
@@ -106,5 +108,25 @@ fn use_after_fork() {
             assert_eq!(queue.read_to_vec(&buffer)?, [1; 4]);
             Ok(())
         });
+    });
+}
+
+#[test]
+fn nothing_is_given_back_once_the_process_is_exiting() {
+    static BUFFER: Mutex<Option<Buffer<u8>>> = Mutex::new(None);
+    /// Runs where the driver's own handler would: after ours.
+    extern "C" fn at_exit() {
+        let check = || {
+            let device = BUFFER.lock().unwrap().take().unwrap().device().clone();
+            device.reclaim();
+            assert_eq!(fake_cuda::load().take_calls().get("cuMemFree_v2"), None);
+        };
+        std::thread::spawn(check).join().unwrap();
+    }
+    isolated(|| {
+        fake_cuda::load();
+        // SAFETY: a panic in the handler aborts.
+        unsafe { libc::atexit(at_exit) };
+        *BUFFER.lock().unwrap() = Some(hal_cuda::open(0).unwrap().alloc(1).unwrap());
     });
 }
