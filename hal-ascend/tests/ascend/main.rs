@@ -1,6 +1,7 @@
 //! The real back end, on the fake driver. This tests our reading of AscendCL, not an NPU.
 
 mod channels;
+mod conformance;
 mod contexts;
 mod failures;
 mod histogram;
