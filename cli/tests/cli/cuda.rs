@@ -67,3 +67,16 @@ fn the_histogram_kernels_are_exact_around_every_boundary() {
         }
     });
 }
+
+#[test]
+fn check_passes() {
+    let ran = run(fake_cuda::preload(xpuhal().args(["check", "--json", "--device", "cuda"])));
+    assert!(!ran.stderr.contains("fake CUDA driver"), "{}", ran.stderr);
+    let report = ran.json(0);
+    assert_eq!((&report["device"], &report["failed"]), (&"cuda:0".into(), &0.into()));
+    // Without NVRTC, the cases that compile source are skipped.
+    assert!(
+        report["passed"].as_u64() > Some(90) && report["skipped"].as_u64() < Some(5),
+        "{report}"
+    );
+}
