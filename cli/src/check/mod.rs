@@ -1,5 +1,7 @@
 //! `xpuhal check`.
 
+#[cfg(feature = "ascend")]
+mod ascend;
 mod foreign;
 mod report;
 mod semaphores;
@@ -55,6 +57,8 @@ fn suite(device: &Device) -> Suite {
     let id = device.to_string();
     let suite =
         Suite::new(move || xpuhal::open(&id)).case_limit(CASE_LIMIT).total_limit(TOTAL_LIMIT);
+    #[cfg(feature = "ascend")]
+    let suite = ascend::add_cases(suite, device);
     let add =
         |suite: Suite, (name, case): &(_, _)| suite.case(format!("semaphores::{name}"), *case);
     semaphores::CASES.iter().fold(foreign::supply(suite, device), add)

@@ -74,3 +74,19 @@ fn stats_exits_with_2_and_names_the_cause() {
         stats(&fake, folder.path(), &["--device", device]).assert_refused(cause);
     }
 }
+
+#[test]
+fn check_tries_the_histogram_and_the_channels_where_the_chip_has_them() {
+    let miscounting = Fake::with(Config { histc_miscounts: true, ..Config::default() });
+    for (fake, only, status, outcomes) in [
+        (Fake::new(), "", 0, ["passed", "passed"]),
+        (Fake::old(), "ascend::", 0, ["skipped", "passed"]),
+        (miscounting, "ascend::", 1, ["failed", "passed"]),
+    ] {
+        let arguments = ["check", "--json", "--device", "ascend", "--only", only];
+        let report = run(xpuhal().envs(fake.environment()).args(arguments)).json(status);
+        let cases = report["cases"].as_array().unwrap().iter();
+        let own = cases.filter(|case| case["name"].as_str().unwrap().starts_with("ascend::"));
+        assert_eq!(own.map(|case| &case["outcome"]).collect::<Vec<_>>(), outcomes);
+    }
+}
