@@ -36,7 +36,7 @@ impl Lab {
         let (words, _) = self.handshake(queue)?;
         let (sender, released) = mpsc::channel();
         // If the case blocks on the queue, this frees the device before the case is given up.
-        let limit = self.target.case_limit / 2;
+        let limit = self.patience();
         let keeper = std::thread::spawn(move || {
             let is_in_time = released.recv_timeout(limit) != Err(RecvTimeoutError::Timeout);
             words.words()[0].store(1, Ordering::Release);
@@ -45,7 +45,7 @@ impl Lab {
         Ok(Stall { gate: Some((sender, keeper)) })
     }
 
-    /// Submits a kernel that sets word 1, waits for word 0, and puts its successor in word 1.
+    /// Starts a kernel that sets word 1, waits for word 0, and puts its successor in word 1.
     pub(crate) fn handshake(&self, queue: &Queue) -> Verdict<(SharedWords, Event)> {
         let words = optional(self.device.alloc_shared(2))?;
         let launch = self.kernel("handshake")?.launch(Grid::linear(1, 1)).shared(&words);
@@ -54,7 +54,16 @@ impl Lab {
         self.device.reclaim();
         // SAFETY: the kernel takes two shared words.
         let event = queue.submit(&unsafe { launch.bind() }?)?;
+        // A CPU driver may lend a waiting host thread to a kernel that has not started yet.
+        let start = Instant::now();
+        while words.words()[1].load(Ordering::Acquire) == 0 && start.elapsed() < self.patience() {
+            std::thread::sleep(Duration::from_micros(200));
+        }
         Ok((words, event))
+    }
+
+    fn patience(&self) -> Duration {
+        self.target.case_limit / 3
     }
 
     fn keep_busy(&self, queue: &Queue) -> Result<Stall> {

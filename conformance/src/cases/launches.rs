@@ -1,7 +1,6 @@
 //! Grids and arguments.
 
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use hal_core::ErrorKind::{InvalidInput, WouldBlock};
 use hal_core::{Buffer, Grid, LaunchBuilder};
@@ -125,9 +124,10 @@ fn an_empty_buffer_is_an_argument(lab: &Lab) -> Verdict {
 }
 
 fn a_grid_without_groups_does_nothing(lab: &Lab) -> Verdict {
-    let (queue, out) = (lab.queue()?, lab.device.upload(&[7u32])?);
-    let launch = lab.kernel("place")?.launch(Grid::new([1, 0, 1], [1; 3])).update(&out);
-    // SAFETY: the kernel takes one buffer, and has no work-items.
+    let (queue, x, out) = (lab.queue()?, lab.device.upload(&[1u32])?, lab.device.upload(&[7u32])?);
+    let grid = Grid::new([1, 0, 1], [1; 3]);
+    let launch = lab.kernel("add")?.launch(grid).read(&x).update(&out).value(1u32);
+    // SAFETY: these are the kernel's parameters.
     queue.submit(&unsafe { launch.bind() }?)?.wait()?;
     holds(&queue, &out, &[7])
 }
@@ -159,12 +159,6 @@ fn threads_share_a_kernel(lab: &Lab) -> Verdict {
 fn a_running_kernel_shares_words_with_the_host(lab: &Lab) -> Verdict {
     let (shared, event) = lab.handshake(&lab.queue()?)?;
     let words = shared.words();
-    let pause = Duration::from_millis(1);
-    let mut patience = lab.target.case_limit / 2;
-    while words[1].load(Ordering::Acquire) == 0 && !patience.is_zero() {
-        std::thread::sleep(pause);
-        patience = patience.saturating_sub(pause);
-    }
     let (greeting, early) = (words[1].load(Ordering::Acquire), event.try_wait());
     words[0].store(41, Ordering::Release);
     event.wait()?;

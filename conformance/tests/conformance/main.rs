@@ -1,4 +1,5 @@
 //! The suite and the wrapper device, tested on the CPU.
 
+mod broken;
 mod faulty;
 mod suite;
