@@ -151,7 +151,8 @@ fn describe(
     let mut properties = Properties::new("opencl", index, id.name()?.trim());
     // OpenCL names no instruction set, so this is the language level.
     properties.architecture = version.split(' ').take(2).collect::<Vec<_>>().join(" ");
-    properties.driver = format!("{platform} {}", id.driver_version()?.trim());
+    let release = id.driver_version()?;
+    properties.driver = format!("{platform} {}", release.trim_start_matches(platform).trim());
     properties.is_accelerator = is_accelerator(id);
     properties.compute_units = id.max_compute_units()? as usize;
     // The query is deprecated, and newer drivers may refuse it.

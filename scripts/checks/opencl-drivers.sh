@@ -36,7 +36,8 @@ run_on() (
         ;;
     oclgrind)
         library=/usr/lib/oclgrind/liboclgrind-rt-icd.so
-        export OCLGRIND_DATA_RACES=1
+        # It is not thread-safe, and some tests call it directly.
+        export OCLGRIND_DATA_RACES=1 RUST_TEST_THREADS=1
         ;;
     *)
         echo "there is no driver named $driver" >&2

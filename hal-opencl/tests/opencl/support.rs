@@ -1,6 +1,7 @@
 use hal_core::backend::Call;
 use hal_core::{Device, Error, ErrorKind, Result};
-use hal_opencl::{raw_call_memory, raw_call_queue};
+use hal_opencl::{adopt_context, raw_call_memory, raw_call_queue, raw_device};
+use opencl3::context::Context;
 use opencl3::{command_queue, event};
 
 /// The device, or `None` after saying that the test was skipped. CI must have a driver.
@@ -32,4 +33,24 @@ pub(crate) fn raw_copy(call: &Call<'_>) -> Result<()> {
         .and_then(|copied| event::release_event(copied))
     };
     copied.map_err(|status| Error::new(ErrorKind::Failed, format!("OpenCL status {status}")))
+}
+
+/// A context that `opencl3` made, and the device opened in it.
+pub(crate) fn foreign_context() -> Option<(Context, Device)> {
+    let id = raw_device(&device()?).unwrap();
+    let context = Context::from_device(&opencl3::device::Device::new(id)).unwrap();
+    // SAFETY: the context is live.
+    let device = unsafe { adopt_context(context.get(), id) }.unwrap();
+    Some((context, device))
+}
+
+/// A device whose context no other test shares.
+pub(crate) fn private_device() -> Option<Device> {
+    foreign_context().map(|(_, device)| device)
+}
+
+#[track_caller]
+pub(crate) fn assert_refused<T>(result: Result<T>, kind: ErrorKind, cause: &str) {
+    let error = result.err().expect("it succeeded");
+    assert!(error.kind() == kind && error.to_string().contains(cause), "{error:?}");
 }

@@ -1,0 +1,59 @@
+use hal_core::ErrorKind::{Build, InvalidInput, Unsupported};
+use hal_core::{Code, Grid, Place, Result};
+
+use crate::support::{assert_refused, device};
+
+const SOURCE: &str = "
+    kernel void set(global uint* out, uint value) { *out = value; }
+    kernel __attribute__((reqd_work_group_size(2, 1, 1))) void pairs(void) {}
+";
+
+#[test]
+fn a_launch_that_the_kernel_cannot_take_is_refused() -> Result<()> {
+    let Some(device) = device() else { return Ok(()) };
+    let (module, one) = (device.build(Code::Source(SOURCE), &[])?, Grid::linear(1, 1));
+    let (set, pinned) = (module.kernel("set")?, device.alloc_in::<u32>(Place::Pinned, 1)?);
+    let launches = [
+        (set.launch(one).null(), InvalidInput, "takes 2 arguments, not 1"),
+        (
+            set.launch(one).null().value(1u32).shared_memory(4),
+            InvalidInput,
+            "takes 2 arguments, not 3",
+        ),
+        (set.launch(one).write(&pinned).value(1u32), Unsupported, "argument 0 is pinned"),
+        (module.kernel("pairs")?.launch(one), InvalidInput, "requires groups of [2, 1, 1]"),
+    ];
+    for (launch, kind, cause) in launches {
+        // SAFETY: the command is never submitted.
+        assert_refused(unsafe { launch.bind() }, kind, cause);
+    }
+    Ok(())
+}
+
+#[test]
+fn code_that_a_driver_would_misread_is_refused() -> Result<()> {
+    let Some(device) = device() else { return Ok(()) };
+    assert_refused(device.build(Code::Source("//\0"), &[]), InvalidInput, "NUL at byte 2");
+    assert_refused(device.build(Code::Source(SOURCE), &["-D\0"]), InvalidInput, "an option");
+    assert_refused(device.build(Code::Binary(&[]), &[]), Build, "not a whole program binary");
+    // An empty slice of valid source must not be read as that source.
+    let built = device.build(Code::Source(&SOURCE[..0]), &[]);
+    assert!(built.and_then(|module| module.kernel("set")).is_err());
+    Ok(())
+}
+
+#[test]
+fn sub_buffers_outlast_the_cache_that_made_them() -> Result<()> {
+    let Some(device) = device() else { return Ok(()) };
+    let (queue, set) = (device.queue()?, device.build(Code::Source(SOURCE), &[])?.kernel("set")?);
+    let step = device.properties().alignment / size_of::<u32>();
+    let buffer = device.alloc::<u32>(300 * step)?;
+    for slot in 0..300 {
+        let launch =
+            set.launch(Grid::linear(1, 1)).write(&buffer.slice(slot * step..=slot * step)?);
+        // SAFETY: the kernel writes one word.
+        queue.submit(&unsafe { launch.value(slot as u32).bind() }?)?;
+    }
+    assert!(queue.read_to_vec(&buffer)?.into_iter().step_by(step).eq(0..300));
+    Ok(())
+}
