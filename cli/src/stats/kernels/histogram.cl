@@ -1,22 +1,21 @@
 // Adds interleaved 8-bit pixels to counts[channel][256]. Alpha is not counted.
 //
-// `pixels` is 16-byte aligned and holds fewer than 2^31 bytes. There are two versions:
-// - For GPUs, define GROUP_SIZE, and launch any number of groups of that many work-items.
-// - For CPUs, define GROUP_BYTES, a multiple of 24, and launch a work-item for each such piece.
+// `pixels` is 16-byte aligned and holds fewer than 2^31 bytes. Each group is given 24 KiB of local
+// memory, which fits well within the 32 KiB that every device has. There are two versions:
+// - For GPUs, launch any number of groups of any size.
+// - For CPUs, define GROUP_BYTES, a multiple of 24, and launch a group of one for each such piece.
 
 #define BINS 256
 #define CHANNELS(pixel_bytes) ((pixel_bytes) == 1 ? 1 : 3)
 // A helper's `pixel_bytes` has to fold into a constant.
 #define INLINE static inline __attribute__((always_inline))
 
-#ifdef GROUP_SIZE
+#ifndef GROUP_BYTES
 
 // A group counts in local memory. Each bin has several copies, side by side in different banks, and
 // a work-item always uses the same one, so that a flat colour does not queue up on one address.
-// There are as many as fit well within the 32 KiB that every GPU has.
 #define COPIES(pixel_bytes) ((pixel_bytes) == 1 ? 16 : 8)
 #define CELLS(pixel_bytes) (CHANNELS(pixel_bytes) * BINS * COPIES(pixel_bytes))
-#define ITEMS GROUP_SIZE
 
 // The work-item's own copy of the first bin of the channel that the byte at `position` belongs to.
 INLINE local uint *column(local uint *cells, uint pixel_bytes, uint position) {
@@ -45,10 +44,10 @@ INLINE void count_vector(uint4 words, uint index, local uint *cells, uint pixel_
     count_word(words.w, a, b, c, pixel_bytes);
 }
 
-INLINE void count(global const uchar *pixels, uint bytes, global uint *counts, local uint *cells,
-                  uint pixel_bytes) {
-    const uint item = get_local_id(0), copies = COPIES(pixel_bytes);
-    for (uint cell = item; cell < CELLS(pixel_bytes); cell += GROUP_SIZE) cells[cell] = 0;
+INLINE void count(global const uchar *restrict pixels, uint bytes, global uint *counts,
+                  local uint *restrict cells, uint pixel_bytes) {
+    const uint item = get_local_id(0), items = get_local_size(0), copies = COPIES(pixel_bytes);
+    for (uint cell = item; cell < CELLS(pixel_bytes); cell += items) cells[cell] = 0;
     barrier(CLK_LOCAL_MEM_FENCE);
 
     // Neighbouring work-items load neighbouring vectors, each a round before it is needed.
@@ -66,7 +65,7 @@ INLINE void count(global const uchar *pixels, uint bytes, global uint *counts, l
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    for (uint bin = item; bin < CHANNELS(pixel_bytes) * BINS; bin += GROUP_SIZE) {
+    for (uint bin = item; bin < CHANNELS(pixel_bytes) * BINS; bin += items) {
         // Work-items whose bins share a bank start at different copies.
         uint sum = 0;
         for (uint copy = 0; copy < copies; ++copy) {
@@ -84,8 +83,6 @@ INLINE void count(global const uchar *pixels, uint bytes, global uint *counts, l
 // The padding keeps one level of two tables from sharing the low bits of its address, which the
 // processor would take for a dependency.
 #define PITCH (BINS + 16)
-#define CELLS(pixel_bytes) (TABLES * PITCH)
-#define ITEMS 1
 
 INLINE void count_byte(uchar level, uint position, local uint *cells, uint pixel_bytes) {
     if (position % pixel_bytes < 3) (cells + position % TABLES * PITCH)[level]++;
@@ -102,8 +99,8 @@ INLINE void count_word(ulong word, uint position, local uint *cells, uint pixel_
     }
 }
 
-INLINE void count(global const uchar *pixels, uint bytes, global uint *counts, local uint *cells,
-                  uint pixel_bytes) {
+INLINE void count(global const uchar *restrict pixels, uint bytes, global uint *counts,
+                  local uint *restrict cells, uint pixel_bytes) {
     for (uint cell = 0; cell < TABLES * PITCH; ++cell) cells[cell] = 0;
 
     const uint start = get_group_id(0) * GROUP_BYTES, len = min(bytes - start, (uint)GROUP_BYTES);
@@ -128,11 +125,10 @@ INLINE void count(global const uchar *pixels, uint bytes, global uint *counts, l
 
 #endif
 
-#define HISTOGRAM(name, pixel_bytes)                                                 \
-    kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void name(             \
-        global const uchar *pixels, uint pixel_count, global uint *counts) {         \
-        local uint cells[CELLS(pixel_bytes)];                                        \
-        count(pixels, pixel_count * pixel_bytes, counts, cells, pixel_bytes);        \
+#define HISTOGRAM(name, pixel_bytes)                                                    \
+    kernel void name(global const uchar *pixels, uint pixel_count, global uint *counts, \
+                     local uint *cells) {                                               \
+        count(pixels, pixel_count * pixel_bytes, counts, cells, pixel_bytes);           \
     }
 
 HISTOGRAM(histogram_grey, 1)

@@ -8,6 +8,7 @@ use crate::stats::totals::{CHANNELS, LEVELS};
 /// The kernels read this many bytes at once.
 const LOAD_BYTES: usize = 16;
 const OPENCL: Code<'static> = Code::Source(include_str!("histogram.cl"));
+const OPENCL_LOCAL_BYTES: usize = 24 << 10;
 
 pub(super) struct Kernels {
     by_layout: Vec<Kernel>,
@@ -17,6 +18,7 @@ pub(super) struct Kernels {
 /// How to launch a kernel. Where their number is capped, the groups stride over the pixels.
 struct Shape {
     group_size: u32,
+    shared_bytes: usize,
     /// Fewer bytes would not repay a group's adding its counts to the total.
     bytes_per_group: usize,
     most_groups: usize,
@@ -26,7 +28,10 @@ impl Kernels {
     pub(super) fn cuda(device: &Device) -> Result<Self> {
         let module = device.build(Code::Binary(include_bytes!("histogram.ptx")), &[])?;
         let most_groups = 4 * device.properties().compute_units;
-        Self::new(&module, Shape { group_size: 256, bytes_per_group: 16 << 10, most_groups })
+        Self::new(
+            &module,
+            Shape { group_size: 256, shared_bytes: 0, bytes_per_group: 16 << 10, most_groups },
+        )
     }
 
     pub(super) fn opencl(device: &Device) -> Result<Self> {
@@ -37,18 +42,38 @@ impl Kernels {
     }
 
     fn opencl_for_gpus(device: &Device) -> Result<Self> {
-        let facts = device.properties();
-        let group_size = facts.max_group_items.min(256);
-        let module = device.build(OPENCL, &[&format!("-DGROUP_SIZE={group_size}")])?;
-        let most_groups = 4 * facts.compute_units;
-        Self::new(&module, Shape { group_size, bytes_per_group: 16 << 10, most_groups })
+        let most_groups = 4 * device.properties().compute_units;
+        let shape = Shape {
+            group_size: 256,
+            shared_bytes: OPENCL_LOCAL_BYTES,
+            bytes_per_group: 16 << 10,
+            most_groups,
+        };
+        let mut kernels = Self::new(&device.build(OPENCL, &[])?, shape)?;
+        // A driver may allow a kernel smaller groups than it allows the device.
+        let (pixels, counts) = (device.alloc(0)?, device.alloc(CHANNELS * LEVELS)?);
+        for layout in Layout::ALL {
+            while kernels.shape.group_size > 1 && kernels.command(layout, &pixels, &counts).is_err()
+            {
+                kernels.shape.group_size /= 2;
+            }
+        }
+        Ok(kernels)
     }
 
     fn opencl_for_cpus(device: &Device) -> Result<Self> {
         // Mesa's llvmpipe ends a work-item's loops after 65,535 rounds in all, so stay well short.
         let bytes_per_group = 384 << 10;
         let module = device.build(OPENCL, &[&format!("-DGROUP_BYTES={bytes_per_group}")])?;
-        Self::new(&module, Shape { group_size: 1, bytes_per_group, most_groups: usize::MAX })
+        Self::new(
+            &module,
+            Shape {
+                group_size: 1,
+                shared_bytes: OPENCL_LOCAL_BYTES,
+                bytes_per_group,
+                most_groups: usize::MAX,
+            },
+        )
     }
 
     fn new(module: &Module, shape: Shape) -> Result<Self> {
@@ -69,13 +94,14 @@ impl Counter for Kernels {
             let message = format!("cannot count {pixels:?} into {counts:?}");
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
-        let Shape { group_size, bytes_per_group, most_groups } = self.shape;
+        let Shape { group_size, shared_bytes, bytes_per_group, most_groups } = self.shape;
         let groups = pixels.len().div_ceil(bytes_per_group).min(most_groups);
         let launch = self.by_layout[layout as usize]
             .launch(Grid::linear(groups as u32, group_size))
             .read(pixels)
             .value((pixels.len() / layout.channels()) as u32)
-            .update(counts);
+            .update(counts)
+            .shared_memory(shared_bytes);
         // SAFETY: these are the kernels' parameters. They read that many pixels, aligned as checked
         // above, and add atomically to counts that a byte and a channel index.
         unsafe { launch.bind() }
