@@ -19,3 +19,7 @@ mod queue;
 pub use device::{count, open};
 pub use memory::raw_pointer;
 pub use module::{Function, load};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/writing-a-back-end.md")]
+mod guide {}
