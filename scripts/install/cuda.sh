@@ -2,7 +2,7 @@
 # Installs NVRTC, ptxas and cuda.h from NVIDIA's Python wheels. None of them needs a GPU.
 set -euo pipefail
 
-# A driver rejects PTX that is newer than itself, so NVRTC is as old as the oldest driver we support.
+# A driver rejects PTX newer than itself, so NVRTC is as old as the oldest driver we support.
 packages=(
     nvidia-cuda-nvrtc-cu12==12.0.140
     nvidia-cuda-nvcc-cu12==12.9.86

@@ -40,7 +40,7 @@ fn kind(status: u32) -> ErrorKind {
         200 | 209 | 218 | 221..=223 | 300 | 302 | 303 => ErrorKind::Build,
         // PEER_ACCESS_UNSUPPORTED, NOT_SUPPORTED
         217 | 801 => ErrorKind::Unsupported,
-        // Those that end the context: DEINITIALIZED, uncorrectable ECC and NVLink errors, CONTAINED,
+        // What ends the context: DEINITIALIZED, uncorrectable ECC and NVLink errors, CONTAINED,
         // CONTEXT_IS_DESTROYED, every kernel fault, MPS_CLIENT_TERMINATED and EXTERNAL_DEVICE
         4 | 214 | 220 | 226 | 700 | 702 | 709 | 710 | 714..=719 | 721 | 810 | 911 => {
             ErrorKind::Lost

@@ -8,7 +8,8 @@ extern "C" __global__ void increment(unsigned* counter) {
 
 // An engine's typical small operator, with seven arguments.
 extern "C" __global__ void combine(
-    float* out, const float* a, const float* b, const float* c, unsigned len, float scale, float shift
+    float* out, const float* a, const float* b, const float* c,
+    unsigned len, float scale, float shift
 ) {
     const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < len) {
