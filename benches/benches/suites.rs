@@ -6,6 +6,7 @@ use criterion::Criterion;
 use hal_benches::suites;
 
 fn main() {
+    suites::serve_if_rank();
     let mut criterion = Criterion::default()
         .sample_size(10)
         .warm_up_time(Duration::from_millis(300))

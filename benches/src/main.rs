@@ -20,6 +20,7 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
+    suites::serve_if_rank();
     let arguments = Arguments::parse();
     let suite = suites::ALL.iter().filter(|(name, _)| *name == arguments.suite);
     let mut cases: Vec<_> = suite.flat_map(|(_, cases)| *cases).collect();

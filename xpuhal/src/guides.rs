@@ -24,6 +24,7 @@ guide!(events, "docs/events.md", "cpu", "events");
 guide!(channel, "docs/channel.md", "cpu", "channel", "pool");
 
 // Windows
+guide!(rma, "docs/rma.md", "cpu", "rma");
 
 // CUDA
 guide!(cuda, "docs/cuda.md", "cuda");

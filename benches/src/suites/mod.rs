@@ -12,6 +12,8 @@ mod hal;
 mod mpi;
 #[cfg(feature = "pool")]
 mod pool;
+#[cfg(any(feature = "rma", feature = "mpi"))]
+mod ranks;
 #[cfg(feature = "rma")]
 mod rma;
 #[cfg(feature = "sync")]
@@ -38,3 +40,9 @@ pub const ALL: &[(&str, &[Case])] = &[
     #[cfg(feature = "mpi")]
     ("mpi", mpi::CASES),
 ];
+
+/// Every runner calls this first. In a process that a suite started as a rank, it never returns.
+pub fn serve_if_rank() {
+    #[cfg(any(feature = "rma", feature = "mpi"))]
+    ranks::serve_if_asked();
+}

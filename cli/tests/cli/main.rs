@@ -13,6 +13,8 @@ mod devices;
 mod run;
 
 // `stats`
+#[cfg(feature = "mpi")]
+mod mpi;
 mod stats;
 
 // On fake drivers

@@ -1,5 +1,21 @@
-//! Suite `mpi`.
+//! Suite `mpi`: our windows on Open MPI over TCP, beside plain calls from C with the same settings.
 
-use crate::Case;
+use super::ranks::{mpirun, ours, peer};
+use crate::{Case, Contest, Result};
 
-pub(super) const CASES: &[Case] = &[];
+const OVER_TCP: &str =
+    "--bind-to core --mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include lo --mca osc pt2pt";
+
+macro_rules! cases {
+    ($($name:literal),*) => {
+        &[$(Case { name: $name, set_up: || contest($name) }),*]
+    };
+}
+
+pub(super) const CASES: &[Case] =
+    cases!["put-8b", "fetch-add", "put-1mib", "fetch-add-sleeping-target", "scatter-add"];
+
+fn contest(case: &str) -> Result<Contest> {
+    let ours = ours(case, 2, Some(mpirun("openmpi", OVER_TCP, 2)))?;
+    Ok(Contest::new(ours).optional_peer("direct", peer("openmpi", OVER_TCP, case, 2)))
+}

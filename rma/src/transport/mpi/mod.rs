@@ -9,9 +9,9 @@ mod issue;
 mod library;
 mod outbox;
 mod progress;
+mod repair;
 mod sys;
 mod team;
-mod unsigned;
 mod window;
 
 use std::sync::Arc;

@@ -25,7 +25,7 @@ void hal_rma_choose_components(void) {
     /* Its vector loops saturate sums of 8-bit and 16-bit integers. */
     setenv("OMPI_MCA_op", "^avx", 0);
 
-    /* Within one machine, `rdma` crashes in compare-and-swap and loses accumulates. */
+    /* Within one machine, `rdma` crashes in compare-and-swap and lets accumulates race. */
     const char *all = getenv("OMPI_COMM_WORLD_SIZE");
     const char *here = getenv("OMPI_COMM_WORLD_LOCAL_SIZE");
     if (!all || (here && strcmp(all, here) == 0)) {

@@ -10,8 +10,8 @@ use hal_core::Result;
 
 use super::library::enter;
 use super::progress::Progress;
+use super::repair;
 use super::sys::{self, Handle, MPI_Comm, MPI_Request, call, output};
-use super::unsigned;
 use super::window::MpiWindow;
 use crate::element::{Kind, Op};
 use crate::error::zeroed;
@@ -196,10 +196,10 @@ impl Team for MpiTeam {
     }
 
     fn all_reduce(&self, data: &mut [u8], kind: Kind, op: Op) -> Result<()> {
-        if let Some(signed) = unsigned::mistaken_for(kind, op)? {
-            unsigned::flip_signs(data, kind);
+        if let Some(signed) = repair::mistaken_for(kind, op)? {
+            repair::flip_signs(data, kind);
             let reduced = self.all_reduce(data, signed, op);
-            unsigned::flip_signs(data, kind);
+            repair::flip_signs(data, kind);
             return reduced;
         }
         data.chunks_mut(PIECE).try_for_each(|piece| {

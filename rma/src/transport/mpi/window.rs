@@ -13,9 +13,9 @@ use super::issue::Call;
 use super::library::{Entered, enter};
 use super::outbox::Outbox;
 use super::progress::Progress;
+use super::repair;
 use super::sys::{self, Handle, MPI_Aint, MPI_Request, call, output};
 use super::team::MpiTeam;
-use super::unsigned;
 use crate::element::{Kind, Op};
 use crate::error::{error, lock, zeroed};
 use crate::ranks::Ranks;
@@ -145,8 +145,8 @@ fn describe(
 
 impl Transport for MpiWindow {
     fn perform(&self, span: &Span<'_>, action: Action<'_>) -> Result<()> {
-        if unsigned::is_affected(&action)? {
-            return unsigned::emulate(self, span, action);
+        if repair::is_affected(&action)? {
+            return repair::emulate(self, span, action);
         }
         let mpi = self.enter()?;
         lock(&self.data).perform(&mpi, span, action)
@@ -157,8 +157,8 @@ impl Transport for MpiWindow {
         span: &Span<'_>,
         mut action: Action<'_>,
     ) -> Result<Option<Box<dyn Flight>>> {
-        if unsigned::is_affected(&action)? {
-            return unsigned::emulate(self, span, action).map(|()| None);
+        if repair::is_affected(&action)? {
+            return repair::emulate(self, span, action).map(|()| None);
         }
         let mpi = self.enter()?;
         let mut requests = Vec::new();

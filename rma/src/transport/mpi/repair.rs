@@ -1,4 +1,6 @@
-//! The least and the greatest of unsigned integers, which MPICH 4.0 compares as signed ones.
+//! Accumulates that an MPI gets wrong, done in another way.
+//!
+//! MPICH 4.0 compares unsigned integers as signed ones, and Open MPI 4.1 aborts on `MPI_SHORT_INT`.
 
 use std::sync::OnceLock;
 
@@ -42,6 +44,7 @@ pub(super) fn flip_signs(data: &mut [u8], kind: Kind) {
 /// Whether MPI cannot be trusted with `action`.
 pub(super) fn is_affected(action: &Action<'_>) -> Result<bool> {
     match *action {
+        Action::Accumulate { kind: Kind::LocI16, .. } => Ok(true),
         Action::Accumulate { kind, op, .. } => Ok(mistaken_for(kind, op)?.is_some()),
         _ => Ok(false),
     }
@@ -63,6 +66,7 @@ pub(super) fn emulate(
         loop {
             let (mut new, mut found) = (expected.clone(), expected.clone());
             combine(kind, op, &mut new, operands);
+            let kind = if kind == Kind::LocI16 { Kind::U64 } else { kind };
             let swap =
                 Action::CompareSwap { kind, expected: &expected, new: &new, previous: &mut found };
             window.perform(&element, swap)?;
