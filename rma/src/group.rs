@@ -21,6 +21,7 @@ impl Group {
     }
 
     /// How many ranks it holds.
+    #[inline]
     pub fn size(&self) -> usize {
         self.members.len()
     }

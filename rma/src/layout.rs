@@ -37,6 +37,27 @@ struct Axis {
     stride: usize,
 }
 
+/// `count` runs of `len`, whose starts are `stride` apart.
+#[derive(Clone, Copy)]
+pub(crate) struct Line {
+    pub(crate) start: usize,
+    pub(crate) len: usize,
+    pub(crate) count: usize,
+    pub(crate) stride: usize,
+}
+
+impl Line {
+    #[inline]
+    pub(crate) fn single(start: usize, len: usize) -> Self {
+        Self { start, len, count: 1, stride: 0 }
+    }
+
+    #[inline]
+    pub(crate) fn starts(self) -> impl Iterator<Item = usize> {
+        (0..self.count).map(move |index| self.start + index * self.stride)
+    }
+}
+
 impl Layout {
     /// `len` elements side by side.
     pub fn contiguous(len: usize) -> Self {
@@ -116,7 +137,7 @@ impl Layout {
             }
             stride *= size;
         }
-        let inner = if axes.is_empty() { Axis { count: 1, stride } } else { axes.remove(0) };
+        let inner = if axes.is_empty() { Axis { count: 1, stride: 0 } } else { axes.remove(0) };
         let len = ranges.iter().map(Range::len).product();
         let shape = Shape::Regular { start, block, inner, outer: axes };
         Ok(Self { shape, len, extent: last + 1, overlaps: false })
@@ -144,24 +165,20 @@ impl Layout {
         }
     }
 
-    /// Calls `visit` with the start and the length of each block, in order. None is empty.
+    /// Calls `visit` with its blocks, in order. None is empty.
     #[inline]
-    pub(crate) fn for_each_run(
-        &self,
-        mut visit: impl FnMut(usize, usize) -> Result<()>,
-    ) -> Result<()> {
+    pub(crate) fn for_each_line(&self, mut visit: impl FnMut(Line) -> Result<()>) -> Result<()> {
         match &self.shape {
-            Shape::Indexed(blocks) => blocks.iter().try_for_each(|run| visit(run.start, run.len())),
-            Shape::Regular { start, block, inner, outer } => {
-                for line in 0..outer.iter().map(|axis| axis.count).product() {
-                    let (_, first) = outer.iter().fold((line, *start), |(rest, first), axis| {
-                        (rest / axis.count, first + rest % axis.count * axis.stride)
+            Shape::Indexed(blocks) => {
+                blocks.iter().try_for_each(|block| visit(Line::single(block.start, block.len())))
+            }
+            &Shape::Regular { start, block, inner: Axis { count, stride }, ref outer } => {
+                (0..outer.iter().map(|axis| axis.count).product()).try_for_each(|line| {
+                    let (_, start) = outer.iter().fold((line, start), |(rest, start), axis| {
+                        (rest / axis.count, start + rest % axis.count * axis.stride)
                     });
-                    for index in 0..inner.count {
-                        visit(first + index * inner.stride, *block)?;
-                    }
-                }
-                Ok(())
+                    visit(Line { start, len: block, count, stride })
+                })
             }
         }
     }
@@ -176,21 +193,24 @@ impl Layout {
     /// The selected elements of `array`, which is long enough, side by side.
     pub(crate) fn pack<T: bytemuck::Pod>(&self, array: &[T]) -> Result<Vec<T>> {
         let mut packed = crate::error::zeroed(self.len)?;
-        let mut done = 0;
-        self.for_each_run(|start, len| {
-            copy(&mut packed[done..][..len], &array[start..][..len]);
-            done += len;
+        let mut rest = &mut packed[..];
+        self.for_each_line(|line| {
+            for (start, block) in line.starts().zip(rest.chunks_mut(line.len.max(1))) {
+                copy(block, &array[start..][..line.len]);
+            }
+            _ = rest.split_off_mut(..line.count * line.len);
             Ok(())
         })?;
         Ok(packed)
     }
 
     /// The reverse of [`pack`](Self::pack).
-    pub(crate) fn unpack<T: Copy>(&self, packed: &[T], array: &mut [T]) -> Result<()> {
-        let mut done = 0;
-        self.for_each_run(|start, len| {
-            copy(&mut array[start..][..len], &packed[done..][..len]);
-            done += len;
+    pub(crate) fn unpack<T: Copy>(&self, mut packed: &[T], array: &mut [T]) -> Result<()> {
+        self.for_each_line(|line| {
+            for (start, block) in line.starts().zip(packed.chunks(line.len.max(1))) {
+                copy(&mut array[start..][..line.len], block);
+            }
+            _ = packed.split_off(..line.count * line.len);
             Ok(())
         })
     }

@@ -26,15 +26,18 @@ impl Ranks {
         Self { team, group, rank, busy: AtomicBool::new(false) }
     }
 
+    #[inline]
     pub(crate) fn size(&self) -> usize {
         self.group.size()
     }
 
+    #[inline]
     pub(crate) fn check_rank(&self, rank: usize) -> Result<()> {
-        if rank >= self.size() {
-            return Err(invalid!("there is no rank {rank} among {} ranks", self.size()));
+        #[cold]
+        fn no_such(rank: usize, size: usize) -> Error {
+            invalid!("there is no rank {rank} among {size} ranks")
         }
-        Ok(())
+        if rank < self.size() { Ok(()) } else { Err(no_such(rank, self.size())) }
     }
 
     /// Runs the steps of one collective, which must not mingle with another thread's.

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::sync::Arc;
 use std::{fmt, mem, ptr, thread};
 
@@ -35,31 +36,33 @@ pub struct Access<'w, T> {
 
 pub(super) struct Open<'w> {
     pub(super) state: Cow<'w, Arc<State>>,
-    pub(super) epoch: Epoch,
+    epoch: Epoch,
+    /// Ranks that the epoch covers. Only one with listed targets may cover more.
+    pub(super) covers: Range<usize>,
 }
 
 pub(super) enum Epoch {
     Ended,
-    /// A fence may promise that no operation follows it.
-    Fence {
-        succeeds: bool,
-    },
+    Fence,
     /// The targets, sorted.
     Started(Vec<usize>),
-    Lock(usize),
+    Lock,
     LockAll,
 }
 
 impl<'w, T> Access<'w, T> {
     #[inline]
-    pub(super) fn new(state: &'w Arc<State>, epoch: Epoch) -> Self {
-        Self { open: Open { state: Cow::Borrowed(state), epoch }, element: PhantomData }
+    pub(super) fn new(state: &'w Arc<State>, epoch: Epoch, covers: Range<usize>) -> Self {
+        Self { open: Open { state: Cow::Borrowed(state), epoch, covers }, element: PhantomData }
     }
 
     pub(super) fn into_owned(mut self) -> Access<'static, T> {
         let state = Cow::Owned(Arc::clone(&self.open.state));
         let epoch = mem::replace(&mut self.open.epoch, Epoch::Ended);
-        Access { open: Open { state, epoch }, element: PhantomData }
+        Access {
+            open: Open { state, epoch, covers: self.open.covers.clone() },
+            element: PhantomData,
+        }
     }
 
     #[inline]
@@ -78,6 +81,7 @@ impl<'w, T: Pod> Access<'w, T> {
     /// The same epoch, for operations on elements of another type, such as one field of a struct.
     /// Displacements keep their meaning in bytes, and an atomic's must be a multiple of its size.
     pub fn cast<U: Pod>(&self) -> &Access<'w, U> {
+        const { assert!(size_of::<U>() > 0, "an element needs a size") };
         // SAFETY: both types are transparent wrappers of `Open`.
         unsafe { &*ptr::from_ref(self).cast() }
     }
@@ -86,7 +90,7 @@ impl<'w, T: Pod> Access<'w, T> {
     ///
     /// # Errors
     /// Those of [every operation](Self#errors-of-every-operation).
-    #[inline]
+    #[inline(always)]
     pub fn flush(&self, rank: usize) -> Result<()> {
         self.state().report(self.open.admit(rank).and_then(|()| self.state().flush(rank)))
     }
@@ -134,13 +138,12 @@ impl Open<'_> {
     /// Whether this thread may operate on `rank` now.
     #[inline(always)]
     pub(super) fn admits(&self, rank: usize) -> bool {
-        let is_covered = match &self.epoch {
-            Epoch::LockAll | Epoch::Fence { succeeds: true } => rank < self.state.parts.len(),
-            Epoch::Lock(locked) => rank == *locked,
-            Epoch::Started(targets) => targets.binary_search(&rank).is_ok(),
-            Epoch::Fence { succeeds: false } | Epoch::Ended => false,
-        };
-        is_covered && !is_in_loan()
+        (self.covers.contains(&rank) || self.lists(rank)) && !is_in_loan()
+    }
+
+    #[inline(never)]
+    fn lists(&self, rank: usize) -> bool {
+        matches!(&self.epoch, Epoch::Started(targets) if targets.binary_search(&rank).is_ok())
     }
 
     #[inline(always)]
@@ -158,22 +161,24 @@ impl Open<'_> {
     /// Completes the operations and lets the targets go, without waiting for any rank to call.
     #[inline]
     fn end(&mut self) -> Result<()> {
+        let Epoch::Lock = self.epoch else { return self.end_sole() };
+        self.epoch = Epoch::Ended;
+        let (state, rank) = (&**self.state, self.covers.start);
+        let flushed = state.flush(rank);
+        let released = state.release_lock(rank);
+        state.epochs.close_lock(rank);
+        flushed.and(released)
+    }
+
+    fn end_sole(&mut self) -> Result<()> {
         let state = &**self.state;
-        let flush_all = || state.transport.flush(None, Completion::AtTarget);
+        let flushed = state.transport.flush(None, Completion::AtTarget);
         let ended = match mem::replace(&mut self.epoch, Epoch::Ended) {
-            Epoch::Ended => return Ok(()),
-            Epoch::Lock(rank) => {
-                let ended = state.flush(rank).and(state.release_lock(rank));
-                state.epochs.close_lock(rank);
-                return ended;
-            }
-            Epoch::LockAll => flush_all().and(state.release_locks()),
-            Epoch::Started(targets) => {
-                flush_all().and_then(|()| state.announce_completion(&targets))
-            }
-            Epoch::Fence { .. } => {
+            Epoch::LockAll => flushed.and(state.release_locks()),
+            Epoch::Started(targets) => flushed.and_then(|()| state.announce_completion(&targets)),
+            _ => {
                 state.epochs.close_exposure();
-                flush_all()
+                flushed
             }
         };
         state.epochs.close_sole();

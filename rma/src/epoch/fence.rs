@@ -1,5 +1,7 @@
 //! Epochs that all ranks open and close together.
 
+use std::ops::Range;
+
 use bytemuck::Pod;
 use hal_core::Result;
 
@@ -35,7 +37,7 @@ impl<T: Pod> Window<T> {
         let epochs = &self.state.epochs;
         let opened = epochs.open_sole().and_then(|()| {
             epochs.open_exposure().inspect_err(|_| epochs.close_sole())?;
-            Ok(Fence(Access::new(&self.state, epoch_after(assert))))
+            Ok(Fence(Access::new(&self.state, Epoch::Fence, self.state.covered_after(assert))))
         });
         self.state.report(self.state.fence(assert, opened))
     }
@@ -58,7 +60,7 @@ impl<T> Fence<'_, T> {
     pub fn fence_with(&mut self, assert: Assert) -> Result<()> {
         let state = self.0.state();
         state.report(state.fence(assert, Ok(())))?;
-        self.0.open.epoch = epoch_after(assert);
+        self.0.open.covers = state.covered_after(assert);
         Ok(())
     }
 
@@ -72,11 +74,12 @@ impl<T> Fence<'_, T> {
     }
 }
 
-fn epoch_after(assert: Assert) -> Epoch {
-    Epoch::Fence { succeeds: !assert.contains(Assert::NO_SUCCEED) }
-}
-
 impl State {
+    #[inline]
+    fn covered_after(&self, assert: Assert) -> Range<usize> {
+        0..if assert.contains(Assert::NO_SUCCEED) { 0 } else { self.ranks.size() }
+    }
+
     #[inline]
     fn fence<R>(&self, assert: Assert, outcome: Result<R>) -> Result<R> {
         let allowed = Assert::NO_STORE | Assert::NO_PUT | Assert::NO_PRECEDE | Assert::NO_SUCCEED;

@@ -127,7 +127,7 @@ impl<T: Pod> Window<T> {
         let state = &self.state;
         state.report(refuse_in_loan().and(is_checked(assert)).and_then(|is_checked| {
             state.epochs.open_sole()?;
-            let lock = Lock(Access::new(state, Epoch::LockAll));
+            let lock = Lock(Access::new(state, Epoch::LockAll, 0..state.ranks.size()));
             if is_checked {
                 (0..state.ranks.size())
                     .try_for_each(|rank| state.acquire_lock(rank, LockMode::Shared))?;
@@ -150,7 +150,7 @@ impl<T: Pod> Window<T> {
             acquire(state).inspect_err(|_| state.epochs.close_lock(rank))
         };
         state.report(open())?;
-        Ok(Lock(Access::new(&self.state, Epoch::Lock(rank))))
+        Ok(Lock(Access::new(&self.state, Epoch::Lock, rank..rank + 1)))
     }
 }
 
@@ -159,10 +159,11 @@ fn is_checked(assert: Assert) -> Result<bool> {
 }
 
 impl State {
+    #[inline]
     fn acquire_lock(&self, rank: usize, mode: LockMode) -> Result<()> {
-        let ahead = self.transport.update(self.words.requests(rank), Update::Add(mode.ticket()))?;
+        let ahead = self.update(self.words.requests(rank), Update::Add(mode.ticket()))?;
         let is_turn = |releases| mode.may_enter(ahead, releases);
-        self.transport.wait(self.words.releases(rank), &is_turn, Limit::default())?;
+        self.wait(self.words.releases(rank), is_turn, Limit::default())?;
         self.epochs.peers[rank].ticket.store(mode.ticket(), Relaxed);
         Ok(())
     }
@@ -176,16 +177,16 @@ impl State {
     ) -> Result<()> {
         let (requests, releases) = (self.words.requests(rank), self.words.releases(rank));
         loop {
-            let released = self.transport.update(releases, Update::Load)?;
-            let ahead = self.transport.update(requests, Update::Load)?;
+            let released = self.update(releases, Update::Load)?;
+            let ahead = self.update(requests, Update::Load)?;
             if !mode.may_enter(ahead, released) {
                 let limit = Limit { peer: None, deadline };
-                self.transport.wait(releases, &|now| now != released, limit)?;
+                self.wait(releases, |now| now != released, limit)?;
                 continue;
             }
             let take =
                 Update::CompareSwap { expected: ahead, new: ahead.wrapping_add(mode.ticket()) };
-            if self.transport.update(requests, take)? == ahead {
+            if self.update(requests, take)? == ahead {
                 self.epochs.peers[rank].ticket.store(mode.ticket(), Relaxed);
                 return Ok(());
             }
@@ -193,13 +194,14 @@ impl State {
     }
 
     /// Does nothing unless this rank holds the lock.
+    #[inline]
     pub(super) fn release_lock(&self, rank: usize) -> Result<()> {
         let held = &self.epochs.peers[rank].ticket;
         match held.load(Relaxed) {
             0 => Ok(()),
             ticket => {
                 held.store(0, Relaxed);
-                self.transport.update(self.words.releases(rank), Update::Add(ticket)).map(drop)
+                self.update(self.words.releases(rank), Update::Add(ticket)).map(drop)
             }
         }
     }

@@ -94,7 +94,9 @@ impl<T: Pod> Access<'_, T> {
         if self.open.try_perform(rank, at, &mut action) {
             return Ok(());
         }
-        self.open.perform(rank, at, size_of::<T>(), action)
+        // Copies, so that the originals need not be in memory on the path above.
+        let (at, len) = (Place { start: at.start, layout: at.layout }, action.len());
+        self.open.perform(rank, at, size_of::<T>(), action.part(0..len))
     }
 }
 

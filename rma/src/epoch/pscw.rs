@@ -59,9 +59,7 @@ impl<T: Pod> Window<T> {
             state.transport.sync()?;
             for &origin in exposure.pending.get_or_insert_default().iter() {
                 count(&state.epochs.peers[origin].posts);
-                state
-                    .transport
-                    .update(state.words.posts(origin, state.ranks.rank), Update::Add(1))?;
+                state.update(state.words.posts(origin, state.ranks.rank), Update::Add(1))?;
             }
             Ok(exposure)
         }))
@@ -87,7 +85,8 @@ impl<T: Pod> Window<T> {
         state.report(allowed.and_then(|()| state.members(targets)).and_then(|targets| {
             state.epochs.open_sole()?;
             state.await_posts(&targets).inspect_err(|_| state.epochs.close_sole())?;
-            Ok(Started(Access::new(state, Epoch::Started(targets))))
+            let first = targets.first().map_or(0..0, |first| *first..first + 1);
+            Ok(Started(Access::new(state, Epoch::Started(targets), first)))
         }))
     }
 }
@@ -170,14 +169,14 @@ impl State {
             let wanted = count(&self.epochs.peers[target].starts);
             let word = self.words.posts(self.ranks.rank, target);
             let limit = Limit { peer: Some(target), deadline: None };
-            self.transport.wait(word, &|posts| posts >= wanted, limit).map(drop)
+            self.wait(word, |posts| posts >= wanted, limit)
         })
     }
 
     pub(super) fn announce_completion(&self, targets: &[usize]) -> Result<()> {
         targets.iter().try_for_each(|&target| {
             let word = self.words.completions(target, self.ranks.rank);
-            self.transport.update(word, Update::Add(1)).map(drop)
+            self.update(word, Update::Add(1)).map(drop)
         })
     }
 
@@ -187,7 +186,7 @@ impl State {
             let wanted = self.epochs.peers[origin].posts.load(Relaxed);
             let word = self.words.completions(self.ranks.rank, origin);
             let limit = Limit { peer: Some(origin), deadline };
-            self.transport.wait(word, &|completions| completions >= wanted, limit)?;
+            self.wait(word, |completions| completions >= wanted, limit)?;
             pending.pop();
         }
         self.transport.sync()

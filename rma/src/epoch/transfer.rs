@@ -130,7 +130,7 @@ impl<T: Pod> Access<'_, T> {
             Array::Host(array) => selected(array.as_ref().len()).map(|_| Side::Host(array, layout)),
             Array::Device(buffer) => Ok(on_device(buffer.cast()?, 0, selected(buffer.len())?)),
             Array::Own(range) => {
-                let room = state.parts[state.ranks.rank].len / size.max(1);
+                let room = state.parts[state.ranks.rank].len / size;
                 if range.start > range.end || range.end > room {
                     return Err(invalid!(
                         "{range:?} is not within this rank's own {room} elements"

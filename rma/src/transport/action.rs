@@ -6,7 +6,7 @@ use hal_core::Result;
 
 use crate::combine::combine;
 use crate::element::{Kind, Op};
-use crate::layout::Layout;
+use crate::layout::{Layout, Line};
 
 /// What to do to a span. Every slice is packed, and as long as the span.
 pub(crate) enum Action<'a> {
@@ -151,18 +151,23 @@ impl Span<'_> {
         Self { rank, region: None, offset, len, layout: None }
     }
 
-    /// Calls `visit` with the offset and the length of each contiguous run, in order.
     #[inline]
+    pub(crate) fn for_each_line(&self, mut visit: impl FnMut(Line) -> Result<()>) -> Result<()> {
+        let Some((layout, size)) = self.layout else {
+            return visit(Line::single(self.offset, self.len));
+        };
+        layout.for_each_line(|Line { start, len, count, stride }| {
+            let start = self.offset + start * size;
+            visit(Line { start, len: len * size, count, stride: stride * size })
+        })
+    }
+
+    /// Calls `visit` with the offset and the length of each contiguous run, in order.
     pub(crate) fn for_each_run(
         &self,
         mut visit: impl FnMut(usize, usize) -> Result<()>,
     ) -> Result<()> {
-        match self.layout {
-            None => visit(self.offset, self.len),
-            Some((layout, size)) => {
-                layout.for_each_run(|start, len| visit(self.offset + start * size, len * size))
-            }
-        }
+        self.for_each_line(|line| line.starts().try_for_each(|start| visit(start, line.len)))
     }
 
     /// Cuts the span into pieces of at most `bytes`, a power of two, and `runs`. Calls `visit` with

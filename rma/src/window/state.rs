@@ -14,7 +14,7 @@ use crate::error::{error, invalid, lock, zeroed};
 use crate::operand::{Place, Start};
 use crate::ranks::Ranks;
 use crate::transport::device::Stagers;
-use crate::transport::{Action, Completion, Span, Transport, Word, local};
+use crate::transport::{Action, Completion, Limit, Span, Transport, Update, Word, local};
 
 pub(crate) struct State {
     pub(crate) parts: Box<[Part]>,
@@ -189,6 +189,25 @@ impl State {
         }
     }
 
+    /// [`Transport::update`], inlined for shared memory.
+    #[inline(always)]
+    pub(crate) fn update(&self, word: Word, update: Update) -> Result<u64> {
+        let Some(part) = &self.parts[word.rank].direct else {
+            return self.transport.update(word, update);
+        };
+        let previous = part.words.update(word.index, update);
+        part.check_health().map(|()| previous)
+    }
+
+    /// [`Transport::wait`], inlined for a word in shared memory that passes at once.
+    #[inline(always)]
+    pub(crate) fn wait(&self, word: Word, test: impl Fn(u64) -> bool, limit: Limit) -> Result<()> {
+        match &self.parts[word.rank].direct {
+            Some(part) if test(part.words.load(word.index)) => part.check_health(),
+            _ => self.transport.wait(word, &test, limit).map(drop),
+        }
+    }
+
     pub(super) fn copy_own_part<T: Pod>(&self) -> Result<Vec<T>> {
         let rank = self.ranks.rank;
         let mut copy = zeroed(self.parts[rank].len / size_of::<T>())?;
@@ -254,11 +273,13 @@ impl WordMap {
     }
 
     /// Counts the requests for `rank`'s lock.
+    #[inline]
     pub(crate) fn requests(&self, rank: usize) -> Word {
         Word { rank, index: 0 }
     }
 
     /// Counts the releases of `rank`'s lock.
+    #[inline]
     pub(crate) fn releases(&self, rank: usize) -> Word {
         Word { rank, index: 1 }
     }

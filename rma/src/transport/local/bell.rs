@@ -26,9 +26,14 @@ impl Bell {
     #[inline]
     pub(super) fn ring(&self) {
         if self.sleepers.load(SeqCst) != 0 {
-            self.rings.fetch_add(1, SeqCst);
-            wake(&self.rings);
+            self.wake_sleepers();
         }
+    }
+
+    #[cold]
+    fn wake_sleepers(&self) {
+        self.rings.fetch_add(1, SeqCst);
+        wake(&self.rings);
     }
 
     /// Waits until `ready` gives a value, `hope` gives an error or the deadline passes. Ranks that
@@ -41,13 +46,15 @@ impl Bell {
         ready: impl Fn() -> Option<T>,
         hope: impl Fn() -> Result<()>,
     ) -> Result<T> {
+        // The peer may have done its share just before it went.
+        let give_up = |error| ready().ok_or(error);
         let mut backoff = Backoff::new();
         loop {
             if let Some(value) = ready() {
                 return Ok(value);
             }
             if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
-                return hope().and(Err(ErrorKind::TimedOut.into()));
+                return give_up(hope().err().unwrap_or(ErrorKind::TimedOut.into()));
             }
             if crowded {
                 std::thread::yield_now();
@@ -56,8 +63,7 @@ impl Bell {
                 continue;
             }
             if let Err(error) = hope() {
-                // The peer may have done its share just before it went.
-                return ready().ok_or(error);
+                return give_up(error);
             }
             self.sleepers.fetch_add(1, Relaxed);
             fence(SeqCst);

@@ -14,11 +14,13 @@ const MOMENT: Duration = Duration::from_millis(200);
 
 #[repr(C)]
 struct Record {
+    /// First, so that every operation's load of `culprit` does not follow a store to the same offset
+    /// in another page, which stalls it.
+    message: [AtomicU8; 1000],
     /// One more than the rank that failed first.
     culprit: AtomicU32,
     /// Set once `message` is whole.
     message_len: AtomicU32,
-    message: [AtomicU8; 1024],
     finished: [AtomicU8; MOST_RANKS],
 }
 

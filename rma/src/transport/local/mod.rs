@@ -12,6 +12,7 @@ mod health;
 mod part;
 mod team;
 mod window;
+mod words;
 
 use std::sync::Arc;
 

@@ -1,5 +1,6 @@
 //! A rank's part or region, where it lies in this process's own address space.
 
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::slice;
 use std::sync::Arc;
@@ -7,8 +8,10 @@ use std::sync::Arc;
 use hal_core::Result;
 
 use super::arena::{Segment, View};
-use super::guard::{Claim, GRANULE, Guard};
+use super::guard::{Claim, GRANULE, Guard, Held};
 use super::health::Health;
+use super::words::Words;
+use crate::layout::Line;
 use crate::transport::{Action, Span};
 
 /// Every access to the bytes, by any rank, goes through the same guard with the same keys.
@@ -16,6 +19,8 @@ use crate::transport::{Action, Span};
 pub(crate) struct Part {
     pub(super) guard: View<Guard>,
     pub(super) health: Health,
+    /// Those of the rank whose memory this is.
+    pub(crate) words: Words,
     /// Valid for `len` bytes, through `_segment` or else by the promise of whoever exposed it.
     pub(super) base: NonNull<u8>,
     pub(super) len: usize,
@@ -52,43 +57,26 @@ impl Part {
         self.health.check()
     }
 
-    pub(super) fn perform(&self, span: &Span<'_>, action: Action<'_>) -> Result<()> {
-        // A loop for puts alone need not ask at every run what the action is.
-        match action {
-            Action::Put(data) => self.perform_runs(span, Action::Put(data)),
-            Action::Get(data) => self.perform_runs(span, Action::Get(data)),
-            action => self.perform_runs(span, action),
-        }
-    }
-
-    #[inline(always)]
-    fn perform_runs(&self, span: &Span<'_>, mut action: Action<'_>) -> Result<()> {
-        let writes = action.writes();
-        let mut held = None;
-        // The granule that may be used without asking again.
-        let mut clear = usize::MAX;
-        let mut done = 0;
-        span.for_each_run(
-            #[inline(always)]
-            |mut offset, len| {
-                assert!(offset <= self.len && len <= self.len - offset);
-                let end = offset + len;
-                while offset < end {
-                    let len = (end - offset).min(GRANULE - offset % GRANULE);
-                    if clear != offset / GRANULE {
-                        held = None;
-                        held =
-                            Some(self.guard.hold(&self.claim(offset, len, writes), &self.health)?);
-                        clear = if self.guard.has_loans() { usize::MAX } else { offset / GRANULE };
+    pub(super) fn perform(&self, span: &Span<'_>, mut action: Action<'_>) -> Result<()> {
+        let mut cursor = Cursor { part: self, held: None, done: 0 };
+        span.for_each_line(|mut line| {
+            while line.count > 0 {
+                let room = GRANULE - line.start % GRANULE;
+                let mut count = 1;
+                if line.len > room {
+                    cursor.perform_long(line.start..line.start + line.len, &mut action)?;
+                } else {
+                    // Loans are checked a run at a time, so that one in a gap holds nothing off.
+                    if line.count > 1 && !self.guard.has_loans() {
+                        let further = (room - line.len).checked_div(line.stride);
+                        count = further.map_or(line.count, |further| line.count.min(further + 1));
                     }
-                    // SAFETY: the bytes are in bounds and within the held stripe, and no loan
-                    // conflicts with the action.
-                    unsafe { self.apply(offset, action.part(done..done + len)) };
-                    (offset, done) = (offset + len, done + len);
+                    cursor.perform(Line { count, ..line }, &mut action)?;
                 }
-                Ok(())
-            },
-        )
+                (line.start, line.count) = (line.start + count * line.stride, line.count - count);
+            }
+            Ok(())
+        })
     }
 
     pub(super) fn lend(self, span: &Span<'_>, writes: bool) -> Result<Loan> {
@@ -115,9 +103,75 @@ impl Part {
         }
     }
 
+    /// # Safety
+    /// As for [`apply`](Self::apply), for each run.
+    #[inline(always)]
+    unsafe fn apply_line(&self, line: Line, mut action: Action<'_>) {
+        for (index, start) in line.starts().enumerate() {
+            // SAFETY: as the caller promises.
+            unsafe { self.apply(start, action.part(index * line.len..(index + 1) * line.len)) };
+        }
+    }
+
     fn claim(&self, offset: usize, len: usize, writes: bool) -> Claim {
         let start = self.key + offset as u64;
         Claim { keys: start..start + len as u64, writes }
+    }
+}
+
+/// An operation's way through a part, one granule at a time.
+struct Cursor<'a> {
+    part: &'a Part,
+    /// With its granule, if that may be used without asking again.
+    held: Option<(Held<'a>, Option<usize>)>,
+    /// Packed bytes.
+    done: usize,
+}
+
+impl Cursor<'_> {
+    fn perform_long(&mut self, mut run: Range<usize>, action: &mut Action<'_>) -> Result<()> {
+        while !run.is_empty() {
+            let len = run.len().min(GRANULE - run.start % GRANULE);
+            self.perform(Line::single(run.start, len), action)?;
+            run.start += len;
+        }
+        Ok(())
+    }
+
+    /// Does the next of `action` to a line within one granule.
+    #[inline]
+    fn perform(&mut self, line: Line, action: &mut Action<'_>) -> Result<()> {
+        let (part, granule) = (self.part, line.start / GRANULE);
+        let extent = (line.count - 1) * line.stride + line.len;
+        assert!(line.start + extent <= part.len && line.start % GRANULE + extent <= GRANULE);
+        if self.held.as_ref().is_none_or(|(_, clear)| *clear != Some(granule)) {
+            self.held = None;
+            let held =
+                part.guard.hold(&part.claim(line.start, extent, action.writes()), &part.health)?;
+            self.held = Some((held, (!part.guard.has_loans()).then_some(granule)));
+        }
+        let packed = self.done..self.done + line.count * line.len;
+        self.done = packed.end;
+        // SAFETY: the line is in bounds and within the held stripe, and no loan conflicts with it.
+        unsafe {
+            // Copying a column of numbers has loops of its own, which need not ask what they do.
+            match (action.part(packed), line.len) {
+                (Action::Put(data), 8) => {
+                    part.apply_line(Line { len: 8, ..line }, Action::Put(data))
+                }
+                (Action::Put(data), 4) => {
+                    part.apply_line(Line { len: 4, ..line }, Action::Put(data))
+                }
+                (Action::Get(data), 8) => {
+                    part.apply_line(Line { len: 8, ..line }, Action::Get(data))
+                }
+                (Action::Get(data), 4) => {
+                    part.apply_line(Line { len: 4, ..line }, Action::Get(data))
+                }
+                (action, _) => part.apply_line(line, action),
+            }
+        }
+        Ok(())
     }
 }
 

@@ -2,19 +2,18 @@
 
 use std::collections::HashMap;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::Ordering::{Acquire, SeqCst};
-use std::sync::atomic::{AtomicU64, fence};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::fence;
 use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 
-use crossbeam_utils::CachePadded;
 use hal_core::{Error, ErrorKind, Result};
 
 use super::arena::{Carver, PAGE, Segment, View, out_of_memory};
-use super::bell::Bell;
 use super::guard::{GRANULE, Guard};
 use super::part::{Loan, Part};
 use super::team::LocalTeam;
+use super::words::Words;
 use crate::error::{lock, no_thread};
 use crate::ranks::Ranks;
 use crate::transport::{
@@ -31,8 +30,7 @@ pub(super) struct LocalWindow {
 
 struct Peer {
     guard: View<Guard>,
-    bell: View<CachePadded<Bell>>,
-    words: View<[AtomicU64]>,
+    words: Words,
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     process: u64,
     reach: Reach,
@@ -62,8 +60,7 @@ impl LocalWindow {
         let mut memory = segment.carver(0);
         let peers = homes.iter().map(|&[process, address]| Peer {
             guard: memory.one(),
-            bell: memory.one(),
-            words: memory.several(plan.words),
+            words: Words::new(&mut memory, plan.words),
             process,
             reach: Reach::Foreign { address, key: 0 },
         });
@@ -82,9 +79,7 @@ impl LocalWindow {
 
     /// Where each part starts in the window's segment, after the control blocks, and the total.
     fn place_parts(plan: &Plan<'_>) -> Result<(Vec<usize>, usize)> {
-        let control = Carver::len::<Guard>(1)
-            + Carver::len::<CachePadded<Bell>>(1)
-            + Carver::len::<AtomicU64>(plan.words);
+        let control = Carver::len::<Guard>(1) + Words::len(plan.words);
         let mut end = (control * plan.lens.len()).next_multiple_of(PAGE);
         let offsets = plan.lens.iter().map(|&len| {
             let room = match plan.memory {
@@ -108,8 +103,8 @@ impl LocalWindow {
     }
 
     fn part(&self, rank: usize, base: NonNull<u8>, len: usize, key: u64) -> Part {
-        let (guard, health) = (self.peers[rank].guard.clone(), self.team.job.health.clone());
-        Part { guard, health, base, len, key, _segment: None }
+        let (Peer { guard, words, .. }, health) = (&self.peers[rank], self.team.job.health.clone());
+        Part { guard: guard.clone(), words: words.clone(), health, base, len, key, _segment: None }
     }
 
     fn reach_segment(
@@ -194,28 +189,15 @@ impl Transport for LocalWindow {
     }
 
     fn update(&self, word: Word, update: Update) -> Result<u64> {
-        let peer = &self.peers[word.rank];
-        let cell = &peer.words[word.index];
-        let previous = match update {
-            Update::Load => cell.load(SeqCst),
-            Update::Add(amount) => cell.fetch_add(amount, SeqCst),
-            Update::Set(value) => cell.swap(value, SeqCst),
-            Update::CompareSwap { expected, new } => {
-                cell.compare_exchange(expected, new, SeqCst, SeqCst).unwrap_or_else(|found| found)
-            }
-        };
-        if !matches!(update, Update::Load) {
-            peer.bell.ring();
-        }
+        let previous = self.peers[word.rank].words.update(word.index, update);
         self.team.job.health.check().map(|()| previous)
     }
 
     fn wait(&self, word: Word, test: &dyn Fn(u64) -> bool, limit: Limit) -> Result<u64> {
-        let peer = &self.peers[word.rank];
-        let cell = &peer.words[word.index];
-        let ready = || Some(cell.load(Acquire)).filter(|value| test(*value));
+        let words = &self.peers[word.rank].words;
+        let ready = || Some(words.load(word.index)).filter(|value| test(*value));
         let hope = || self.team.check(limit.peer);
-        let value = peer.bell.wait(self.team.crowded, limit.deadline, ready, hope)?;
+        let value = words.bell.wait(self.team.crowded, limit.deadline, ready, hope)?;
         self.team.job.health.check().map(|()| value)
     }
 
@@ -243,12 +225,12 @@ impl Transport for LocalWindow {
 
     fn serve(self: Arc<Self>, doorbell: Word, server: Weak<dyn Server>) -> Result<()> {
         // The thread must not keep the window, whose end other ranks watch for.
-        let Peer { bell, words, .. } = &self.peers[doorbell.rank];
-        let (bell, words, mut seen) = (bell.clone(), words.clone(), 0);
+        let (words, mut seen) = (self.peers[doorbell.rank].words.clone(), 0);
         let serve = move || {
             let is_wanted = || server.upgrade().ok_or(Error::from(ErrorKind::Closed));
-            let rung = |seen| Some(words[doorbell.index].load(Acquire)).filter(|now| *now != seen);
-            while let Ok(now) = bell.wait(true, None, || rung(seen), || is_wanted().map(drop)) {
+            let rung = |seen| Some(words.load(doorbell.index)).filter(|now| *now != seen);
+            while let Ok(now) = words.bell.wait(true, None, || rung(seen), || is_wanted().map(drop))
+            {
                 seen = now;
                 is_wanted().into_iter().for_each(|server| server.serve());
             }
