@@ -94,7 +94,11 @@ fn step(old: &Buffer<f32>, new: &Buffer<f32>) -> Result<Command> {
         });
     }
     let kernel = old.device().build(Code::Source(KERNEL), &[])?.kernel("diffuse")?;
-    let launch = kernel.launch(Grid::linear(ROWS as u32, WIDTH as u32)).read(old).update(new).value(WIDTH as u32);
+    let launch = kernel
+        .launch(Grid::linear(ROWS as u32, WIDTH as u32))
+        .read(old)
+        .update(new)
+        .value(WIDTH as u32);
     // SAFETY: these are the kernel's parameters, and each grid has a row before and after the items.
     unsafe { launch.bind() }
 }

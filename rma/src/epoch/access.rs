@@ -70,8 +70,8 @@ impl<'w, T> Access<'w, T> {
         &self.open.state
     }
 
-    #[inline]
-    pub(super) fn end(mut self) -> Result<()> {
+    #[inline(always)]
+    pub(super) fn end(&mut self) -> Result<()> {
         let ended = self.open.end();
         self.state().report(ended)
     }
@@ -159,7 +159,7 @@ impl Open<'_> {
     }
 
     /// Completes the operations and lets the targets go, without waiting for any rank to call.
-    #[inline]
+    #[inline(always)]
     fn end(&mut self) -> Result<()> {
         let Epoch::Lock = self.epoch else { return self.end_sole() };
         self.epoch = Epoch::Ended;

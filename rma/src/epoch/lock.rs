@@ -59,8 +59,8 @@ impl<T> Lock<'_, T> {
     ///
     /// # Errors
     /// `Lost` if a rank has failed, and the errors of operations that were still under way.
-    #[inline]
-    pub fn unlock(self) -> Result<()> {
+    #[inline(always)]
+    pub fn unlock(mut self) -> Result<()> {
         self.0.end()
     }
 }
@@ -71,7 +71,7 @@ impl<T: Pod> Window<T> {
     ///
     /// # Errors
     /// `InvalidInput` for a bad rank, and `InUse` if this rank has an epoch open on it already.
-    #[inline]
+    #[inline(always)]
     pub fn lock(&self, rank: usize, mode: LockMode) -> Result<Lock<'_, T>> {
         self.open_lock(rank, |state| state.acquire_lock(rank, mode))
     }
@@ -136,20 +136,17 @@ impl<T: Pod> Window<T> {
         }))
     }
 
-    #[inline]
+    #[inline(always)]
     fn open_lock(
         &self,
         rank: usize,
         acquire: impl FnOnce(&State) -> Result<()>,
     ) -> Result<Lock<'_, T>> {
         let state = &*self.state;
-        let open = || {
-            refuse_in_loan()?;
-            state.ranks.check_rank(rank)?;
-            state.epochs.open_lock(rank)?;
-            acquire(state).inspect_err(|_| state.epochs.close_lock(rank))
-        };
-        state.report(open())?;
+        state.report(refuse_in_loan())?;
+        state.report(state.ranks.check_rank(rank))?;
+        state.report(state.epochs.open_lock(rank))?;
+        state.report(acquire(state).inspect_err(|_| state.epochs.close_lock(rank)))?;
         Ok(Lock(Access::new(&self.state, Epoch::Lock, rank..rank + 1)))
     }
 }
@@ -159,7 +156,7 @@ fn is_checked(assert: Assert) -> Result<bool> {
 }
 
 impl State {
-    #[inline]
+    #[inline(always)]
     fn acquire_lock(&self, rank: usize, mode: LockMode) -> Result<()> {
         let ahead = self.update(self.words.requests(rank), Update::Add(mode.ticket()))?;
         let is_turn = |releases| mode.may_enter(ahead, releases);
@@ -194,7 +191,7 @@ impl State {
     }
 
     /// Does nothing unless this rank holds the lock.
-    #[inline]
+    #[inline(always)]
     pub(super) fn release_lock(&self, rank: usize) -> Result<()> {
         let held = &self.epochs.peers[rank].ticket;
         match held.load(Relaxed) {

@@ -18,7 +18,7 @@ impl<T: Pod> Access<'_, T> {
     ///
     /// # Errors
     /// Those of [every operation](Self#errors-of-every-operation).
-    #[inline]
+    #[inline(always)]
     pub fn put<'a>(
         &self,
         data: impl Into<Origin<'a, T>>,

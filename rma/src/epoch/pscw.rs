@@ -96,7 +96,7 @@ impl<T> Started<'_, T> {
     ///
     /// # Errors
     /// `Lost` if a rank has failed, and the errors of operations that were still under way.
-    pub fn complete(self) -> Result<()> {
+    pub fn complete(mut self) -> Result<()> {
         self.0.end()
     }
 }

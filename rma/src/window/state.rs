@@ -43,8 +43,10 @@ pub(crate) struct Located<'a> {
 }
 
 impl Located<'_> {
+    /// `size` is a power of two.
+    #[inline]
     pub(crate) fn aligned(self, size: usize) -> Result<Self> {
-        if !self.span.offset.is_multiple_of(size) {
+        if self.span.offset & (size - 1) != 0 {
             return Err(invalid!("byte {} is no place for an atomic of {size}", self.span.offset));
         }
         Ok(self)
@@ -80,7 +82,7 @@ impl State {
     }
 
     /// Shows an error to the handler. Every public call does so once, when it holds no lock.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn report<T>(&self, result: Result<T>) -> Result<T> {
         result.map_err(|error| self.handle(error))
     }
@@ -95,6 +97,7 @@ impl State {
     }
 
     /// Checks that `action`, on elements of `size` bytes, fits at `place`.
+    #[inline(always)]
     pub(crate) fn locate<'a>(
         &'a self,
         rank: usize,
@@ -106,6 +109,7 @@ impl State {
             .aligned(action.alignment())
     }
 
+    #[inline]
     pub(crate) fn locate_bytes<'a>(
         &'a self,
         rank: usize,

@@ -1,76 +1,71 @@
-//! Small accumulates that wait to go to one target together.
+//! Small accumulates that wait to go to one target in one call.
 
 use std::ops::Range;
 
-use super::issue::RUNS;
 use crate::combine::combine;
 use crate::element::{Kind, Op};
 
 /// The most bytes that count as a small accumulate.
 pub(super) const SMALL: usize = 64;
+/// A datatype this short travels with its data, and the target works on it while the next is made.
+/// One long datatype takes twice the time.
+const ELEMENTS: usize = 96;
+const FILTER_WORDS: usize = 32;
 
+/// Its elements are all different, as MPI demands of one call.
 pub(super) struct Batch {
     pub(super) kind: Kind,
     pub(super) op: Op,
-    /// Each element's displacement, and the position of its operand.
-    places: Vec<(usize, usize)>,
-    operands: Vec<u8>,
-}
-
-/// Elements that are all different, as MPI demands of one call.
-#[derive(Default)]
-pub(super) struct Round {
+    /// One for each element.
     pub(super) runs: Vec<Range<usize>>,
     pub(super) operands: Vec<u8>,
+    /// A bit for each element's hash, which spares most searches of `runs`.
+    filter: [u64; FILTER_WORDS],
+}
+
+impl Default for Batch {
+    fn default() -> Self {
+        let (runs, operands, filter) = Default::default();
+        Self { kind: Kind::U8, op: Op::NoOp, runs, operands, filter }
+    }
 }
 
 impl Batch {
-    pub(super) fn new(kind: Kind, op: Op) -> Self {
-        Self { kind, op, places: Vec::new(), operands: Vec::new() }
-    }
-
-    pub(super) fn accepts(&self, kind: Kind, op: Op) -> bool {
-        (self.kind, self.op) == (kind, op) && self.places.len() + SMALL <= RUNS
-    }
-
-    pub(super) fn push(&mut self, displacement: usize, operands: &[u8]) {
-        let first = self.operands.len();
-        let offsets = (0..operands.len()).step_by(self.kind.size());
-        self.places.extend(offsets.map(|offset| (displacement + offset, first + offset)));
-        self.operands.extend_from_slice(operands);
-    }
-
-    /// An element's nth update goes in the nth round, so that its updates keep their order. Where
-    /// the result is exactly the same, as it is not for floats, they are combined here instead.
-    pub(super) fn into_rounds(mut self) -> Vec<Round> {
-        let size = self.kind.size();
-        let is_associative = self.kind.is_integer() || self.op == Op::Replace;
-        self.places.sort_unstable();
-        let mut rounds = vec![Round::default()];
-        for updates in self.places.chunk_by(|a, b| a.0 == b.0) {
-            for (nth, &(displacement, position)) in updates.iter().enumerate() {
-                let operand = &self.operands[position..position + size];
-                if is_associative && nth > 0 {
-                    let last = rounds[0].operands.len() - size;
-                    combine(self.kind, self.op, &mut rounds[0].operands[last..], operand);
-                    continue;
-                }
-                if nth == rounds.len() {
-                    rounds.push(Round::default());
-                }
-                rounds[nth].push(displacement, operand);
+    /// Takes one element's update, unless the batch has to be sent first.
+    #[inline]
+    pub(super) fn push(&mut self, kind: Kind, op: Op, displacement: usize, operand: &[u8]) -> bool {
+        if self.runs.is_empty() {
+            (self.kind, self.op) = (kind, op);
+        }
+        if (self.kind, self.op) != (kind, op) || self.runs.len() == ELEMENTS {
+            return false;
+        }
+        let hash = ((displacement as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize;
+        let (word, bit) = (&mut self.filter[hash / 64 % FILTER_WORDS], 1 << (hash % 64));
+        if *word & bit != 0
+            && let Some(earlier) = self.runs.iter().position(|run| run.start == displacement)
+        {
+            // Two updates become one only if that gives exactly their result, as it does not for floats.
+            let is_associative = kind.is_integer() || op == Op::Replace;
+            if is_associative {
+                combine(
+                    kind,
+                    op,
+                    &mut self.operands[earlier * operand.len()..][..operand.len()],
+                    operand,
+                );
             }
+            return is_associative;
         }
-        rounds
-    }
-}
-
-impl Round {
-    fn push(&mut self, displacement: usize, operand: &[u8]) {
-        match self.runs.last_mut() {
-            Some(last) if last.end == displacement => last.end += operand.len(),
-            _ => self.runs.push(displacement..displacement + operand.len()),
-        }
+        *word |= bit;
+        self.runs.push(displacement..displacement + operand.len());
         self.operands.extend_from_slice(operand);
+        true
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.runs.clear();
+        self.operands.clear();
+        self.filter = [0; FILTER_WORDS];
     }
 }

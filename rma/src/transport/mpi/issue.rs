@@ -154,29 +154,41 @@ struct Shape {
 
 impl Shape {
     fn new(runs: &[Range<usize>], kind: Kind) -> Result<Self> {
-        let elements = |run: &Range<usize>| (run.len() / kind.size()) as c_int;
+        let elements = (runs.iter().map(Range::len).sum::<usize>() / kind.size()) as c_int;
         let start = runs.iter().map(|run| run.start).min().unwrap_or(0);
-        let mut shape =
-            Self { start: start as u64, elements: runs.iter().map(elements).sum(), derived: None };
+        let mut shape = Self { start: start as u64, elements, derived: None };
         if runs.len() > 1 {
-            let lens: Vec<_> = runs.iter().map(elements).collect();
-            let starts: Vec<_> = runs.iter().map(|run| (run.start - start) as MPI_Aint).collect();
-            let (count, element) = (runs.len() as c_int, sys::datatype(kind));
-            // SAFETY: both arrays have `count` entries, which MPI copies.
-            unsafe {
-                let derived = shape.derived.insert(output(|new| {
-                    call!(MPI_Type_create_hindexed(
-                        count,
-                        lens.as_ptr(),
-                        starts.as_ptr(),
-                        element,
-                        new
-                    ))
-                })?);
-                call!(MPI_Type_commit(ptr::from_mut(derived)))?;
-            }
+            let derived = shape.derived.insert(Self::derive(runs, start, kind)?);
+            // SAFETY: MPI has just made it.
+            unsafe { call!(MPI_Type_commit(ptr::from_mut(derived))) }?;
         }
         Ok(shape)
+    }
+
+    fn derive(runs: &[Range<usize>], start: usize, kind: Kind) -> Result<MPI_Datatype> {
+        let (count, element, shift) =
+            (runs.len() as c_int, sys::datatype(kind), kind.size().ilog2());
+        let elements = |run: &Range<usize>| (run.len() >> shift) as c_int;
+        let is_plain = |run: &Range<usize>| {
+            run.len() == runs[0].len() && (run.start - start) >> shift <= c_int::MAX as usize
+        };
+        // SAFETY: each array has `count` entries, which MPI copies.
+        unsafe {
+            // The description travels to the target, and this form is a third as long.
+            if runs.iter().all(is_plain) {
+                let starts: Vec<_> =
+                    runs.iter().map(|run| ((run.start - start) >> shift) as c_int).collect();
+                let len = elements(&runs[0]);
+                return output(|new| {
+                    call!(MPI_Type_create_indexed_block(count, len, starts.as_ptr(), element, new))
+                });
+            }
+            let lens: Vec<_> = runs.iter().map(elements).collect();
+            let starts: Vec<_> = runs.iter().map(|run| (run.start - start) as MPI_Aint).collect();
+            output(|new| {
+                call!(MPI_Type_create_hindexed(count, lens.as_ptr(), starts.as_ptr(), element, new))
+            })
+        }
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::ptr;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::thread::{self, ThreadId};
 
 use hal_core::Result;
@@ -49,6 +49,11 @@ pub(super) fn enter() -> Result<Entered> {
         return Err(error!(Unsupported, "the program initialised MPI for its main thread alone"));
     }
     Ok(library)
+}
+
+/// Whether some thread is in the library now.
+pub(super) fn is_busy() -> bool {
+    matches!(LIBRARY.try_lock(), Err(TryLockError::WouldBlock))
 }
 
 /// Makes MPI ready, and says whether this call is what initialised it.

@@ -49,6 +49,19 @@ impl Outbox {
         self.window.take().map_or(Ok(()), |window| unsafe { mpi.free(window) })
     }
 
+    /// Takes an accumulate of one element, if that needs no call to MPI.
+    #[inline]
+    pub(super) fn try_batch(&mut self, span: &Span<'_>, action: &Action<'_>) -> bool {
+        match (action, span, self.batches.get_mut(&span.rank)) {
+            (
+                &Action::Accumulate { kind, op, operands, previous: None },
+                Span { region: None, layout: None, .. },
+                Some(batch),
+            ) => operands.len() == kind.size() && batch.push(kind, op, span.offset, operands),
+            _ => false,
+        }
+    }
+
     pub(super) fn perform(
         &mut self,
         mpi: &Entered,
@@ -60,11 +73,12 @@ impl Outbox {
             && operands.len() <= SMALL
             && span.layout.is_none()
         {
-            if self.batches.get(&span.rank).is_some_and(|batch| !batch.accepts(kind, op)) {
-                self.send_batch(mpi, span.rank)?;
+            let starts = (base as usize + span.offset..).step_by(kind.size());
+            for (start, operand) in starts.zip(operands.chunks(kind.size())) {
+                while !self.batches.entry(span.rank).or_default().push(kind, op, start, operand) {
+                    self.send_batch(mpi, span.rank)?;
+                }
             }
-            let batch = self.batches.entry(span.rank).or_insert_with(|| Batch::new(kind, op));
-            batch.push(base as usize + span.offset, operands);
             return Ok(());
         }
         self.send_batch(mpi, span.rank)?;
@@ -121,6 +135,7 @@ impl Outbox {
         } else {
             while let Some((&rank, _)) = self.batches.first_key_value() {
                 self.send_batch(mpi, rank)?;
+                self.batches.remove(&rank);
             }
             match (self.unflushed.len(), self.unflushed.first()) {
                 (0, _) => {}
@@ -147,12 +162,16 @@ impl Outbox {
     }
 
     fn send_batch(&mut self, mpi: &Entered, rank: usize) -> Result<()> {
-        let Some(batch) = self.batches.remove(&rank) else { return Ok(()) };
-        let (kind, op) = (batch.kind, batch.op);
-        batch.into_rounds().iter().try_for_each(|round| {
-            let action = Action::Accumulate { kind, op, operands: &round.operands, previous: None };
-            self.perform_piece(mpi, rank, 0, &round.runs, action)
-        })
+        let Some(batch) = self.batches.get_mut(&rank).filter(|batch| !batch.runs.is_empty()) else {
+            return Ok(());
+        };
+        let mut batch = std::mem::take(batch);
+        let (kind, op, operands) = (batch.kind, batch.op, &batch.operands);
+        let action = Action::Accumulate { kind, op, operands, previous: None };
+        let sent = self.perform_piece(mpi, rank, 0, &batch.runs, action);
+        batch.clear();
+        self.batches.insert(rank, batch);
+        sent
     }
 
     fn perform_piece(

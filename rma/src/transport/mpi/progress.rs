@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use hal_core::{Error, ErrorKind, Result};
 
-use super::library::{Entered, enter};
+use super::library::{Entered, enter, is_busy};
 use super::sys::{self, call, output};
 use super::team::Communicator;
 use crate::error::{error, lock, no_thread};
@@ -133,6 +133,11 @@ impl Progress {
 
     /// Returns whether MPI still runs.
     fn tick(&self) -> bool {
+        // That thread is moving MPI along already, and queueing behind it would slow it down.
+        if is_busy() && lock(&self.servers).is_empty() {
+            self.wake();
+            return true;
+        }
         let polled = enter().map(|mpi| (0..PROBES_PER_TICK).try_for_each(|_| self.probe(&mpi)));
         match polled {
             Ok(_) => self.serve(),

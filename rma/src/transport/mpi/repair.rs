@@ -13,6 +13,7 @@ use crate::element::{Kind, Op};
 use crate::transport::{Action, Span, Transport};
 
 /// The signed kind of the same size, if this MPI would get `op` on `kind` wrong.
+#[inline]
 pub(super) fn mistaken_for(kind: Kind, op: Op) -> Result<Option<Kind>> {
     static IS_MISTAKEN: OnceLock<bool> = OnceLock::new();
     let signed = match (op, kind) {
@@ -42,6 +43,7 @@ pub(super) fn flip_signs(data: &mut [u8], kind: Kind) {
 }
 
 /// Whether MPI cannot be trusted with `action`.
+#[inline]
 pub(super) fn is_affected(action: &Action<'_>) -> Result<bool> {
     match *action {
         Action::Accumulate { kind: Kind::LocI16, .. } => Ok(true),

@@ -30,7 +30,7 @@ const ROUNDING: usize = 64;
 
 pub(super) struct MpiWindow {
     team: Arc<MpiTeam>,
-    /// Locked only after the library is entered.
+    /// Never held while entering the library.
     data: Arc<Mutex<Outbox>>,
     control: Mutex<Outbox>,
     /// The address of each part that lies in this process.
@@ -147,6 +147,9 @@ impl Transport for MpiWindow {
     fn perform(&self, span: &Span<'_>, action: Action<'_>) -> Result<()> {
         if repair::is_affected(&action)? {
             return repair::emulate(self, span, action);
+        }
+        if lock(&self.data).try_batch(span, &action) {
+            return self.team.progress.check();
         }
         let mpi = self.enter()?;
         lock(&self.data).perform(&mpi, span, action)
