@@ -33,3 +33,4 @@ guide!(cuda, "docs/cuda.md", "cuda");
 guide!(ascend, "docs/ascend.md", "ascend");
 
 // OpenCL
+guide!(opencl, "docs/opencl.md", "opencl");

@@ -45,6 +45,11 @@ fn free_memory_follows_the_allocations() -> Result<()> {
 fn commands_of_several_parts_are_timed_too() -> Result<()> {
     let Some(device) = device() else { return Ok(()) };
     let (queue, pinned) = (device.timed_queue()?, device.alloc_in::<u32>(Place::Pinned, 1 << 18)?);
+    let single = queue.fill(&device.alloc::<u32>(1 << 18)?, 1)?;
+    if single.wait().and_then(|()| single.duration())?.as_nanos() <= 1 {
+        println!("skipped: this driver makes its timestamps up");
+        return Ok(());
+    }
     let fill = Command::fill(&pinned, 1)?;
     for command in [Command::sequence(&device, [&fill, &fill])?, fill] {
         let event = queue.submit(&command)?;

@@ -44,8 +44,8 @@ INLINE void count_vector(uint4 words, uint index, local uint *cells, uint pixel_
     count_word(words.w, a, b, c, pixel_bytes);
 }
 
-INLINE void count(global const uchar *restrict pixels, uint bytes, global uint *counts,
-                  local uint *restrict cells, uint pixel_bytes) {
+INLINE void count(global const uchar *pixels, uint bytes, global uint *counts, local uint *cells,
+                  uint pixel_bytes) {
     const uint item = get_local_id(0), items = get_local_size(0), copies = COPIES(pixel_bytes);
     for (uint cell = item; cell < CELLS(pixel_bytes); cell += items) cells[cell] = 0;
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -99,8 +99,8 @@ INLINE void count_word(ulong word, uint position, local uint *cells, uint pixel_
     }
 }
 
-INLINE void count(global const uchar *restrict pixels, uint bytes, global uint *counts,
-                  local uint *restrict cells, uint pixel_bytes) {
+INLINE void count(global const uchar *pixels, uint bytes, global uint *counts, local uint *cells,
+                  uint pixel_bytes) {
     for (uint cell = 0; cell < TABLES * PITCH; ++cell) cells[cell] = 0;
 
     const uint start = get_group_id(0) * GROUP_BYTES, len = min(bytes - start, (uint)GROUP_BYTES);
