@@ -8,6 +8,7 @@ use crate::Tensor;
 
 /// One thing that travelled through a channel.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Item {
     /// The tensors of one send.
     Batch(Batch),

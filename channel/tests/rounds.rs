@@ -112,9 +112,9 @@ impl Bench {
         self.inject_faults(&mut random);
         let (channel, sent, received) = self.start_stream(&mut random, &registry);
 
-        let moment = random.u64(..12);
+        let (moment, mut backoff) = (random.u64(..12), hal_sync::Backoff::new());
         while channel.stats().sent < moment && !channel.is_closed() {
-            thread::yield_now();
+            backoff.snooze();
         }
         let is_orderly = random.bool();
         if is_orderly {
