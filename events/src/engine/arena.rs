@@ -4,6 +4,7 @@
 //! on another, which is an allocator's worst case, and would end up scattered beyond the reach of
 //! the processor's prefetcher. The price is that one handle keeps a whole block, of about 4 KiB.
 
+use std::mem;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -16,7 +17,35 @@ use crate::primitive::atomic::Ordering::{Acquire, Release};
 /// A model is small, and should cross from one block to the next too.
 const BLOCK: u64 = if cfg!(loom) { 2 } else { 32 };
 
-type Block = [Vertex; BLOCK as usize];
+/// The memory of this many dead blocks, 16 MiB, is kept for the next burst of nodes. The allocator
+/// would hand it back to the system, and faulting it in again costs as much as running the nodes.
+const MOST_SPARES: usize = 4096;
+
+type Spares = SpinLock<Vec<Vec<Vertex>>>;
+
+struct Block {
+    vertices: Vec<Vertex>,
+    spares: Arc<Spares>,
+}
+
+impl Block {
+    #[inline(never)]
+    fn new(spares: &Arc<Spares>) -> Arc<Self> {
+        let mut vertices = spares.lock().pop().unwrap_or_default();
+        vertices.resize_with(BLOCK as usize, Vertex::blank);
+        Arc::new(Self { vertices, spares: spares.clone() })
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        self.vertices.clear();
+        let mut spares = self.spares.lock();
+        if spares.len() < MOST_SPARES {
+            spares.push(mem::take(&mut self.vertices));
+        }
+    }
+}
 
 /// A counted reference to a vertex.
 #[derive(Clone)]
@@ -31,7 +60,7 @@ impl Deref for Handle {
 
     #[inline]
     fn deref(&self) -> &Vertex {
-        &self.block[(self.id % BLOCK) as usize]
+        &self.block.vertices[(self.id % BLOCK) as usize]
     }
 }
 
@@ -43,7 +72,7 @@ pub(super) struct Arena {
 
 impl Arena {
     pub(super) fn new() -> Self {
-        Self { current: SpinLock::new(new_block()), allocated: AtomicU64::new(0) }
+        Self { current: SpinLock::new(Block::new(&Arc::default())), allocated: AtomicU64::new(0) }
     }
 
     /// A blank vertex. None is ever used twice.
@@ -52,19 +81,14 @@ impl Arena {
         let mut current = self.current.lock();
         let id = self.allocated.load(Acquire);
         self.allocated.store(id + 1, Release);
-        let is_last = id % BLOCK == BLOCK - 1;
-        let block =
-            if is_last { std::mem::replace(&mut *current, new_block()) } else { current.clone() };
-        Handle { block, id }
+        if id % BLOCK < BLOCK - 1 {
+            return Handle { block: current.clone(), id };
+        }
+        let next = Block::new(&current.spares);
+        Handle { block: mem::replace(&mut *current, next), id }
     }
 
     pub(super) fn allocated(&self) -> u64 {
         self.allocated.load(Acquire)
     }
-}
-
-#[inline(never)]
-fn new_block() -> Arc<Block> {
-    let vertices: Arc<[Vertex]> = (0..BLOCK).map(|_| Vertex::blank()).collect();
-    vertices.try_into().unwrap_or_else(|_| unreachable!("the lengths are the same"))
 }

@@ -20,6 +20,9 @@ const BATCH: usize = 256;
 /// A searcher that looked more often would take tasks one by one from under the thread that adds
 /// them, and both would spend their time passing cache lines back and forth.
 const LOOK_EVERY: Duration = Duration::from_micros(20);
+/// A searcher naps for this long in all before it sleeps until woken. When threads outnumber cores
+/// it cannot afford to yield, and every task that is added would otherwise pay for a wake-up.
+const NAP_FOR: Duration = Duration::from_micros(if cfg!(loom) { 0 } else { 200 });
 
 pub(super) struct Pool {
     lists: Box<[CachePadded<List>]>,
@@ -78,7 +81,8 @@ impl Pool {
         self.searchers.fetch_add(1, SeqCst);
         let mut backoff = Backoff::new();
         let mut found = None;
-        while found.is_none() && backoff.try_snooze() {
+        while found.is_none() && backoff.slept() < NAP_FOR {
+            backoff.snooze();
             let now = Instant::now();
             if now >= *next_look {
                 *next_look = now + LOOK_EVERY;

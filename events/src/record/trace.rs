@@ -42,6 +42,7 @@ impl Trace<'_> {
             status => format!("{}: {}", status.to_string().to_uppercase(), node.name),
         };
         let mut args = json!({"node": node.id, "kind": node.kind.to_string(), "status": node.status.to_string()});
+        args["parents"] = node.parents[..].into();
         if let Some(failure) = &node.failure {
             args["error"] = failure.to_string().into();
             // A slice can be too short to see. An instant has one size at any zoom.
@@ -53,7 +54,8 @@ impl Trace<'_> {
         self.event(&slice.track, slice.start, event)
     }
 
-    /// Each end binds to the slice around it, and an arrow cannot point back in time.
+    /// Each end binds to the slice around it, and an arrow cannot point back in time. So there is
+    /// none from a parent that started after its child was cancelled.
     fn arrow(&mut self, from: &Slice<'_>, to: &Slice<'_>) -> io::Result<()> {
         self.arrows += 1;
         let id = self.arrows;
