@@ -13,7 +13,8 @@ use loom::thread;
 fn model(workers: usize, body: fn(Graph)) {
     let settings = Graph::builder().workers(workers);
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(2);
+    // Each further worker multiplies the interleavings.
+    builder.preemption_bound.get_or_insert(if workers == 1 { 2 } else { 1 });
     builder.check(move || body(settings.clone().build().unwrap()));
 }
 
@@ -35,7 +36,10 @@ impl Runs {
     fn task(&self) -> impl FnOnce() -> Result<()> + Send + use<> {
         let runs = self.clone();
         // SAFETY: `loom` checks the access.
-        move || Ok(runs.0.0.with_mut(|count| unsafe { *count += 1 }))
+        move || {
+            runs.0.0.with_mut(|count| unsafe { *count += 1 });
+            Ok(())
+        }
     }
 
     fn get(&self) -> u32 {

@@ -15,10 +15,12 @@ impl Pass<'_> {
     /// Sets a new node to end with an event that the graph did not submit.
     pub(crate) fn wrap(&mut self, vertex: &Handle, event: Event) {
         vertex.begin();
-        match event.try_wait() {
-            _ if !event.is_finished() => self.watch(vertex.clone(), event, None),
-            // It may have ended since it was asked.
-            _ => self.returned(vertex.clone(), event.try_wait(), event.duration().ok(), None),
+        // Asking the device first lets a node for finished work end as it is added.
+        _ = event.try_wait();
+        if event.is_finished() {
+            self.returned(vertex.clone(), event.try_wait(), event.duration().ok(), None);
+        } else {
+            self.watch(vertex.clone(), event, None);
         }
     }
 
@@ -84,20 +86,19 @@ impl Pass<'_> {
         on_device: Option<Duration>,
         seat: Option<Seat>,
     ) {
-        let loss = outcome.as_ref().err().filter(|error| error.kind() == ErrorKind::Lost).cloned();
-        let loss = loss.and_then(|loss| Some((vertex.device()?, loss)));
+        if let Err(error) = &outcome
+            && error.kind() == ErrorKind::Lost
+        {
+            // This is taken after the node's dependents have failed, so that they have a path.
+            self.steps.extend(vertex.device().map(|device| Step::Lose(device, error.clone())));
+        }
         self.vacate(seat);
         self.obey(vertex.returned(outcome, on_device), vertex, None);
-        if let Some((device, loss)) = loss {
-            self.lose_device(&device, &loss);
-        }
     }
 
     /// Fails what is still held for a device, whatever it is waiting for.
     #[cold]
-    fn lose_device(&mut self, device: &Device, loss: &Error) {
-        // The dependents of the node that brought the news go first, so that they have a path.
-        self.drain();
+    pub(super) fn lose_device(&mut self, device: &Device, loss: &Error) {
         let Some(lanes) = self.engine.devices.forget(device) else { return };
         for vertex in lanes.held() {
             self.settle(&vertex, Err(loss.clone()));

@@ -24,7 +24,10 @@ impl Devices {
         let traffic = Traffic { lanes: vec![Lane::default(); queues], ..Traffic::default() };
         let queues = (0..queues).map(|_| OnceLock::new()).collect();
         let lanes = Lanes { device: device.clone(), queues, traffic: SpinLock::new(traffic) };
-        devices.push_mut(Arc::new(lanes)).clone()
+        let lanes = Arc::new(lanes);
+        // Keeping a lost device open could stop its owner from resetting it.
+        devices.extend(device.check().is_ok().then(|| lanes.clone()));
+        lanes
     }
 
     /// Lets go of a lost device.

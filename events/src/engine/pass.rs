@@ -3,7 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 
-use hal_core::{Error, ErrorKind, Result};
+use hal_core::{Device, Error, ErrorKind, Result};
 
 use super::lanes::Seat;
 use super::reentry::{is_too_deep, isolate};
@@ -12,11 +12,12 @@ use super::{Engine, Handle, Identity, Kind, Work};
 use crate::Failure;
 use crate::primitive::atomic::{Ordering, fence};
 
-/// Something that may lead to more, and so is put on a list instead of being done in a call.
+/// Something that may lead to more, and so is put on a stack instead of being done in a call.
 pub(super) enum Step {
     /// Find a ready command a queue.
     Place(Handle),
     Submit(Handle, Seat),
+    Lose(Device, Error),
     /// Drop the work, if any is given, and end the node.
     End(Handle, Option<Work>, Option<Failure>),
 }
@@ -155,6 +156,7 @@ impl<'a> Pass<'a> {
         match step {
             Step::Place(vertex) => self.place(vertex),
             Step::Submit(vertex, seat) => self.submit(vertex, Some(seat)),
+            Step::Lose(device, loss) => self.lose_device(&device, &loss),
             Step::End(vertex, work, failure) => {
                 // First, so that whoever sees the end finds the buffers free.
                 if let Some(work @ (Work::Task(_) | Work::Command(_))) = work {

@@ -187,7 +187,10 @@ fn what_cancelled_commands_hold_is_released_at_once(inner: &Device) -> Result<()
     let (graph, device, (token, watch)) = (graph(), faulty.device(), token());
     let (slow, bad) = (graph.user_event("slow"), graph.user_event("bad"));
     let fill = graph.node().after(slow.node()).after(bad.node()).command(Mark::new(device).set());
-    let call = graph.node().after(&fill).command(foreign(device, move || Ok(_ = &token)));
+    let call = graph.node().after(&fill).command(foreign(device, move || {
+        _ = &token;
+        Ok(())
+    }));
     assert_eq!((faulty.usage(Place::Device).live_allocations, watch.strong_count()), (1, 1));
 
     bad.fail(oops());

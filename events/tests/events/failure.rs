@@ -112,7 +112,10 @@ fn destructors_that_panic_harm_nothing() -> Result<()> {
     let graph = Graph::builder().workers(1).build()?;
     let (start, bomb) = (graph.user_event("start"), Bomb);
     let bad = graph.node().after(start.node()).task(|| Err(oops().with_source(Bomb)));
-    let holder = graph.node().after(&bad).task(move || Ok(drop(bomb)));
+    let holder = graph.node().after(&bad).task(move || {
+        drop(bomb);
+        Ok(())
+    });
     let payload = graph.node().after(&holder).cleanup().task(|| std::panic::panic_any(Bomb));
     let first = graph.node().after(&payload).cleanup().join();
     drop((bad, holder, payload));
@@ -127,7 +130,10 @@ fn a_destructor_may_use_the_graph_but_not_wait_for_it() -> Result<()> {
     let (inner, pending) = (graph.clone(), other.node().clone());
     let guard =
         OnDrop(move || report.send((inner.node().task(|| Ok(())), pending.wait())).unwrap());
-    graph.node().after(start.node()).task(move || Ok(drop(guard)));
+    graph.node().after(start.node()).task(move || {
+        drop(guard);
+        Ok(())
+    });
     start.fail(Error::new(ErrorKind::Closed, "shutting down"));
 
     let (added, waited) = reported.try_recv().unwrap();

@@ -54,6 +54,16 @@ fn everything_pending_on_a_lost_opencl_device_fails_as_lost() -> Result<()> {
 }
 
 #[test]
+fn a_long_line_for_a_lost_device_does_not_overflow_the_stack() -> Result<()> {
+    let (graph, faulty) = (graph(), Faulty::new(hal_cpu::open(0)?));
+    let (fill, _gate) = (Mark::new(faulty.device()).set(), faulty.on(Operation::Run).gate());
+    let nodes = Vec::from_iter((0..20_000).map(|_| graph.node().command(fill.clone())));
+    faulty.lose_device();
+    assert!(nodes.iter().all(|node| kind(node) == ErrorKind::Lost));
+    Ok(())
+}
+
+#[test]
 #[cfg(target_os = "linux")]
 fn a_cuda_fault_ends_the_context() {
     fake_cuda::isolated(|| {

@@ -95,7 +95,8 @@ fn graphviz_draws_labels_as_text_in_the_colours_of_their_status() -> Result<()> 
         Command::new("dot").arg("-Tjson").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
     let mut dot = match dot {
         Err(error) if std::env::var_os("CI").is_none() => {
-            return Ok(eprintln!("skipped: dot: {error}"));
+            eprintln!("skipped: dot: {error}");
+            return Ok(());
         }
         dot => dot.expect("Graphviz is installed"),
     };

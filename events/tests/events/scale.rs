@@ -46,7 +46,10 @@ fn a_chain_through_destructors_does_not_overflow_the_stack() {
     // Cancelling each task drops the user event that the next one depends on.
     let first = (0..30_000).fold(last, |next, _| {
         let (link, guard) = (graph.user_event("link"), OnDrop(move || _ = &next));
-        graph.node().after(link.node()).task(move || Ok(drop(guard)));
+        graph.node().after(link.node()).task(move || {
+            drop(guard);
+            Ok(())
+        });
         link
     });
     drop(first);

@@ -40,7 +40,10 @@ pub(crate) fn with_opencl(scenario: Scenario) -> Result<()> {
     match hal_opencl::open(0) {
         Ok(device) => scenario(&device),
         Err(error) if std::env::var_os("CI").is_some() => Err(error),
-        Err(error) => Ok(eprintln!("skipped: {error}")),
+        Err(error) => {
+            eprintln!("skipped: {error}");
+            Ok(())
+        }
     }
 }
 

@@ -35,7 +35,10 @@ fn ready_tasks_run_on_all_the_workers_at_once() -> Result<()> {
     for _ in 0..20 {
         let (root, barrier) = (graph.node().task(|| Ok(())), Arc::new(Barrier::new(6)));
         for barrier in vec![barrier; 6] {
-            graph.node().after(&root).task(move || Ok(_ = barrier.wait()));
+            graph.node().after(&root).task(move || {
+                barrier.wait();
+                Ok(())
+            });
         }
         graph.wait_timeout(PATIENCE)?;
     }
@@ -52,7 +55,10 @@ fn threads_extend_one_chain_while_it_runs() -> Result<()> {
                 for _ in 0..500 {
                     let (mut tail, ran) = (tail.lock().unwrap(), ran.clone());
                     let (place, last) = (tail.0, tail.1.take());
-                    let task = move || Ok(assert_eq!(ran.fetch_add(1, SeqCst), place));
+                    let task = move || {
+                        assert_eq!(ran.fetch_add(1, SeqCst), place);
+                        Ok(())
+                    };
                     *tail = (place + 1, Some(graph.node().after_all(&last).task(task)));
                     drop(tail);
                     graph.node().after_all(&last).task(|| Ok(()));
@@ -96,7 +102,10 @@ fn an_endless_chain_does_not_starve_other_tasks() -> Result<()> {
     let (graph, stop) = (Graph::builder().workers(1).build()?, Arc::new(AtomicBool::new(false)));
     let (first, end) = running_task(&graph, "first");
     extend(graph.clone(), first, stop.clone());
-    graph.node().task(move || Ok(stop.store(true, SeqCst)));
+    graph.node().task(move || {
+        stop.store(true, SeqCst);
+        Ok(())
+    });
     drop(end);
     graph.wait_timeout(PATIENCE)
 }
@@ -147,7 +156,10 @@ fn workers_leave_when_the_graph_is_dropped_and_done() {
 fn a_timed_graph_times_tasks_and_commands() -> Result<()> {
     const NAP: Duration = Duration::from_millis(2);
     let (timed, mark) = (Graph::builder().timed(true).build()?, Mark::new(&hal_cpu::open(0)?));
-    let task = timed.node().task(|| Ok(std::thread::sleep(NAP)));
+    let task = timed.node().task(|| {
+        std::thread::sleep(NAP);
+        Ok(())
+    });
     let command = timed.node().after(&task).command(mark.set());
     let skipped = timed.node().after(timed.user_event("dropped").node()).task(|| Ok(()));
     wait_all_timeout(&[task.clone(), command.clone()], PATIENCE)?;

@@ -37,7 +37,11 @@ impl Shape {
     /// Makes sure that every task has run by the time the last one has.
     pub(super) fn check(self, graph: &Graph) -> Result<()> {
         static RAN: AtomicU64 = AtomicU64::new(0);
-        self.build(graph, || Ok(_ = RAN.fetch_add(1, Relaxed))).wait()?;
+        self.build(graph, || {
+            RAN.fetch_add(1, Relaxed);
+            Ok(())
+        })
+        .wait()?;
         match RAN.swap(0, Relaxed) {
             ran if ran == self.nodes() => Ok(()),
             ran => Err(format!("{ran} of {} tasks ran", self.nodes()).into()),
