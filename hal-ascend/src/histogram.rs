@@ -66,8 +66,8 @@ impl Histogram {
     ///
     /// # Errors
     /// `InvalidInput` if there is no value or more than [`MAX_VALUES`](Self::MAX_VALUES), if
-    /// `counts` does not have [`BINS`](Self::BINS) elements, if it or `workspace` is not aligned to 64
-    /// bytes, or if the buffers overlap or are not all in this device's memory. Submitting the
+    /// `counts` does not have [`BINS`](Self::BINS) elements, if it or `workspace` is not aligned to
+    /// 64 bytes, or if the buffers overlap or are not all in this device's memory. Submitting the
     /// command fails if `workspace` is too small.
     pub fn command(
         &self,

@@ -19,7 +19,7 @@ pub(crate) struct Histc {
     operator: operators::Histc,
 }
 
-/// `count` bytes that lie `stride` apart from the address `values` on, and 256 aligned `i32` counts.
+/// `count` bytes, `stride` apart from the address `values` on, and 256 aligned `i32` counts.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Operands {
     pub(crate) values: usize,

@@ -27,7 +27,8 @@ impl Operator {
             && budget < pool.footprint(bytes) + LEAST_ROOM
         {
             let message = format!(
-                "a budget of {budget} bytes is too small: aclnnHistc alone needs {bytes}; try --budget {}MiB",
+                "a budget of {budget} bytes is too small: aclnnHistc alone needs {bytes}; \
+                 try --budget {}MiB",
                 (2 * bytes).div_ceil(1 << 20),
             );
             return Err(Error::new(ErrorKind::OutOfMemory, message));
