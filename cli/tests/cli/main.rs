@@ -15,6 +15,7 @@ mod run;
 // `stats`
 #[cfg(feature = "mpi")]
 mod mpi;
+mod semaphores;
 mod stats;
 
 // On fake drivers
