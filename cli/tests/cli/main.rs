@@ -5,6 +5,7 @@ mod support;
 // `devices` and `check`
 mod check;
 mod devices;
+mod semaphores;
 
 // `replay`
 
@@ -15,7 +16,6 @@ mod run;
 // `stats`
 #[cfg(feature = "mpi")]
 mod mpi;
-mod semaphores;
 mod stats;
 
 // On fake drivers
