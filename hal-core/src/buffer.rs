@@ -69,7 +69,7 @@ impl<T: Pod> Buffer<T> {
             allocation: Arc::new(Allocation { device: device.clone(), block }),
             range: 0..len * size_of::<T>(),
             tenant: 0,
-            origin: Origin::Allocation,
+            origin: Origin::default(),
             tracker: Mutex::default(),
         };
         Self::view(Handle::new(Header::new(region)), 0, len)
@@ -113,7 +113,7 @@ impl<T: Pod> Buffer<T> {
     /// Whether a lost device may still be using its allocation, which is then never freed.
     #[inline]
     pub fn is_lost(&self) -> bool {
-        self.region.allocation.block.check_not_lost().is_err()
+        self.region.is_lost()
     }
 
     /// A view of some of the elements.
@@ -169,17 +169,14 @@ impl<T: Pod> Buffer<T> {
     }
 
     fn part(&self, elements: Range<usize>) -> Self {
-        let whole = match &self.region.origin {
-            Origin::Part(whole) => whole,
-            _ => &self.region,
-        };
+        let whole = self.region.origin.whole.as_ref().unwrap_or(&self.region);
         let [start, end] =
             [elements.start, elements.end].map(|at| self.offset + at * size_of::<T>());
         let region = Region {
             allocation: self.region.allocation.clone(),
             range: start..end,
             tenant: self.region.tenant,
-            origin: Origin::Part(whole.clone()),
+            origin: Origin { whole: Some(whole.clone()), ..Origin::default() },
             tracker: Mutex::new(lock(&self.region.tracker).clone()),
         };
         Self::view(Handle::new(Header::new(region)), start, elements.len())

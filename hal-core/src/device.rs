@@ -29,6 +29,7 @@ struct Shared {
     staging: Staging,
     backend: Deferred<dyn backend::Device>,
     properties: Properties,
+    process: Process,
     reaper: Arc<Reaper>,
     queues: Mutex<Vec<Weak<Timeline>>>,
     lost: OnceLock<Error>,
@@ -42,6 +43,7 @@ impl Device {
             staging: Staging::default(),
             properties: backend.properties(),
             backend: reaper.guard(Box::new(backend)),
+            process: reaper.process,
             reaper,
             queues: Mutex::default(),
             lost: OnceLock::new(),
@@ -233,7 +235,7 @@ impl Device {
 
     #[inline]
     pub(crate) fn process(&self) -> Process {
-        self.0.reaper.process
+        self.0.process
     }
 }
 

@@ -5,8 +5,10 @@
 //! pool's choice of when to reuse memory affects speed, but never the result.
 
 use std::fmt;
+use std::mem::ManuallyDrop;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use crate::buffer::{byte_len, check_offset};
 use crate::error::require;
@@ -55,7 +57,7 @@ impl Spare {
     /// - `after` holds every unfinished command that uses them, and only commands that have used
     ///   the arena.
     /// - If the arena is itself a lease, it outlives this one and its pending uses.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn lend<T: Pod>(
         self,
         arena: &Buffer<u8>,
@@ -65,10 +67,15 @@ impl Spare {
         lessor: Arc<dyn Lessor>,
         tag: usize,
     ) -> Result<Buffer<T>> {
-        let (bytes, room) = (byte_len::<T>(len)?, arena.len());
-        require!(offset <= room && bytes <= room - offset, "the lease lies outside its arena");
-        let start = arena.byte_range().start + offset;
-        check_offset::<T>(start)?;
+        // With no destructor to run on unwinding, it stays in registers.
+        let lessor = ManuallyDrop::new(lessor);
+        let Range { start, end } = match locate::<T>(arena, offset, len) {
+            Ok(range) => range,
+            Err(error) => {
+                drop(ManuallyDrop::into_inner(lessor));
+                return Err(error);
+            }
+        };
         let mut header = match self.0 {
             Some(header) if Arc::ptr_eq(&header.region.allocation, &arena.region.allocation) => {
                 header
@@ -76,13 +83,23 @@ impl Spare {
             _ => blank_header(arena),
         };
         let region = &mut header.region;
-        region.range = start..start + bytes;
+        region.range = start..end;
         region.tenant = next_tenant(region.tenant);
-        region.origin = Origin::Lease(lessor, tag);
-        let tracker = region.tracker.get_mut().unwrap_or_else(PoisonError::into_inner);
-        after.iter().for_each(|event| tracker.inherit(event.op()));
+        region.origin.tag = tag;
+        region.origin.lessor = Some(ManuallyDrop::into_inner(lessor));
+        after.iter().for_each(|event| region.own_tracker().inherit(event.op()));
         Ok(Buffer::view(Handle::new(header), start, len))
     }
+}
+
+/// A lease's bytes within its allocation.
+#[inline(always)]
+fn locate<T>(arena: &Buffer<u8>, offset: usize, len: usize) -> Result<Range<usize>> {
+    let (bytes, room) = (byte_len::<T>(len)?, arena.len());
+    require!(offset <= room && bytes <= room - offset, "the lease lies outside its arena");
+    let start = arena.byte_range().start + offset;
+    check_offset::<T>(start)?;
+    Ok(start..start + bytes)
 }
 
 #[cold]
@@ -91,7 +108,7 @@ fn blank_header(arena: &Buffer<u8>) -> Box<Header> {
         allocation: arena.region.allocation.clone(),
         range: 0..0,
         tenant: 0,
-        origin: Origin::Allocation,
+        origin: Origin::default(),
         tracker: Mutex::default(),
     })
 }

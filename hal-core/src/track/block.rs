@@ -8,6 +8,8 @@ use super::{Deferred, lock};
 use crate::backend::{Memory, Span};
 use crate::{Error, Place, Result};
 
+static IS_ANY_LOST: AtomicBool = AtomicBool::new(false);
+
 pub(crate) struct Block {
     memory: Deferred<dyn Memory>,
     pub(crate) place: Place,
@@ -45,9 +47,16 @@ impl Block {
 
     /// Gives the memory up for good, as the device may still be using it.
     pub(crate) fn lose(self: &Arc<Self>, cause: &Error) {
+        IS_ANY_LOST.store(true, Ordering::Relaxed);
         if self.lost.set(cause.clone()).is_ok() {
             std::mem::forget(self.clone());
         }
+    }
+
+    /// Spares a pool the chain of pointers from a buffer to its block.
+    #[inline]
+    pub(crate) fn is_any_lost() -> bool {
+        IS_ANY_LOST.load(Ordering::Relaxed)
     }
 
     #[inline]

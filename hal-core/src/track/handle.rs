@@ -3,11 +3,12 @@
 
 use std::ops::Deref;
 use std::ptr::NonNull;
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use super::Region;
-use crate::lease::{Returned, Spare};
+use crate::lease::{Lessor, Returned, Spare};
 
 /// The heap cell of a region.
 pub(crate) struct Header {
@@ -20,15 +21,26 @@ impl Header {
         Box::new(Self { handles: AtomicUsize::new(0), region })
     }
 
-    #[inline]
+    /// Tells the region's origin of the uses that are still pending.
     fn end(mut self: Box<Self>) {
+        let region = &mut self.region;
+        let Some(lessor) = region.origin.lessor.take() else { return region.merge_into_whole() };
         // After a fork, the lessor's locks may be held by threads that no longer exist.
-        if let Some((lessor, tag, pending)) = self.region.end()
-            && self.region.allocation.device.process().is_current()
-        {
-            let is_lost = self.region.allocation.block.check_not_lost().is_err();
-            lessor.give_back(Returned { tag, pending, is_lost, spare: Spare(Some(self)) });
+        if !region.allocation.device.process().is_current() {
+            return;
         }
+        if !region.is_unused() {
+            return self.end_used_lease(lessor);
+        }
+        let (tag, is_lost) = (region.origin.tag, region.is_lost());
+        lessor.give_back(Returned { tag, is_lost, spare: Spare(Some(self)), pending: Vec::new() });
+    }
+
+    #[inline(never)]
+    fn end_used_lease(mut self: Box<Self>, lessor: Arc<dyn Lessor>) {
+        let region = &mut self.region;
+        let (pending, tag, is_lost) = (region.hand_over(), region.origin.tag, region.is_lost());
+        lessor.give_back(Returned { tag, is_lost, spare: Spare(Some(self)), pending });
     }
 }
 

@@ -25,11 +25,15 @@ pub(crate) struct Region {
 }
 
 /// Who hears of the uses still pending when a region's last handle goes.
-pub(crate) enum Origin {
-    Allocation,
-    /// Split from this region, which is never itself a part.
-    Part(Handle),
-    Lease(Arc<dyn Lessor>, usize),
+/// Nobody does for a whole allocation. As an enum it would be copied through the stack, and the
+/// stalls would cost a lease a fifth of its time.
+#[derive(Default)]
+pub(crate) struct Origin {
+    /// For a part: the region that it was split from, which is never itself a part.
+    pub(crate) whole: Option<Handle>,
+    /// For a lease.
+    pub(crate) lessor: Option<Arc<dyn Lessor>>,
+    pub(crate) tag: usize,
 }
 
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
@@ -86,11 +90,6 @@ impl Tracker {
         self.uses.iter().map(|(op, _)| op).filter(|op| !op.is_finished())
     }
 
-    /// Empties the tracker for another lease.
-    fn hand_over(&mut self) -> Vec<Event> {
-        mem::take(self).unfinished().map(|op| Event::passive(op.clone())).collect()
-    }
-
     pub(crate) fn check_unmapped(&self, mode: Mode) -> Result<()> {
         let mapped = if self.is_mapped_for_writing { Mode::Write } else { Mode::Read };
         if self.mappings > 0 && mode.conflicts_with(mapped) {
@@ -133,22 +132,31 @@ impl Region {
         }
     }
 
-    /// Passes on the uses still pending: to the whole, or for a lease to the caller, with its
-    /// lessor and tag.
     #[inline]
-    pub(super) fn end(&mut self) -> Option<(Arc<dyn Lessor>, usize, Vec<Event>)> {
-        let tracker = self.tracker.get_mut().unwrap_or_else(PoisonError::into_inner);
-        match mem::replace(&mut self.origin, Origin::Allocation) {
-            Origin::Allocation => None,
-            Origin::Part(whole) => {
-                let mut whole = lock(&whole.tracker);
-                tracker.unfinished().for_each(|op| whole.inherit(op));
-                None
-            }
-            Origin::Lease(lessor, tag) if tracker.uses.is_empty() => {
-                Some((lessor, tag, Vec::new()))
-            }
-            Origin::Lease(lessor, tag) => Some((lessor, tag, tracker.hand_over())),
-        }
+    pub(crate) fn is_lost(&self) -> bool {
+        Block::is_any_lost() && self.allocation.block.check_not_lost().is_err()
+    }
+
+    /// Whether the tracker knows of no command.
+    #[inline]
+    pub(super) fn is_unused(&mut self) -> bool {
+        self.own_tracker().uses.is_empty()
+    }
+
+    /// Empties the tracker for another lease, and returns the uses that are still pending.
+    pub(super) fn hand_over(&mut self) -> Vec<Event> {
+        mem::take(self.own_tracker()).unfinished().map(|op| Event::passive(op.clone())).collect()
+    }
+
+    /// Leaves a part's pending uses to the region that it was split from.
+    pub(super) fn merge_into_whole(&mut self) {
+        let Some(whole) = self.origin.whole.take() else { return };
+        let mut whole = lock(&whole.tracker);
+        self.own_tracker().unfinished().for_each(|op| whole.inherit(op));
+    }
+
+    #[inline]
+    pub(crate) fn own_tracker(&mut self) -> &mut Tracker {
+        self.tracker.get_mut().unwrap_or_else(PoisonError::into_inner)
     }
 }
