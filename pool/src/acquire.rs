@@ -10,10 +10,7 @@ use hal_core::{
 use hal_sync::Backoff;
 
 use crate::Pool;
-use crate::clock::Stamp;
-use crate::shared::{Caller, Order, Ticket};
-
-type Site = &'static Location<'static>;
+use crate::shared::{Caller, Order, Site, Ticket};
 
 impl Pool {
     /// Takes `len` elements, to be used first on `queue`. Blocks until there is room.
@@ -150,30 +147,35 @@ impl Pool {
         site: Site,
     ) -> Result<Buffer<T>> {
         self.check::<T>(len, queue)?;
-        match self.take_at_once(len, queue, site) {
-            Some(buffer) => self.prepare(buffer, queue),
-            None => self.take_slowly(len, queue, patience, site),
+        if !self.is_zeroed
+            && let Some(buffer) = self.shared.take_if_calm(len, self.caller(site))
+        {
+            return Ok(buffer);
         }
+        self.take_with_care(len, queue, patience, site)
     }
 
-    #[inline(always)]
-    fn take_at_once<T: Pod>(&self, len: usize, queue: &Queue, site: Site) -> Option<Buffer<T>> {
-        let caller = self.caller(site);
-        self.shared.edit(|state| state.take_at_once(&self.shared, len, queue, caller))
-    }
-
-    #[cold]
-    fn take_slowly<T: Pod>(
+    #[inline(never)]
+    fn take_with_care<T: Pod>(
         &self,
         len: usize,
         queue: &Queue,
         patience: Option<Duration>,
         site: Site,
     ) -> Result<Buffer<T>> {
-        let order = self.order(vec![len * size_of::<T>()], queue, site)?;
-        let retry = || Some(vec![self.take_at_once(len * size_of::<T>(), queue, site)?]);
-        let buffer = self.wait(order, patience, retry)?[0].cast()?;
+        if let Some(buffer) = self.take_at_once(len, queue, site) {
+            return self.prepare(buffer, queue);
+        }
+        let bytes = len * size_of::<T>();
+        let retry = || Some(vec![self.take_at_once(bytes, queue, site)?]);
+        let buffer =
+            self.wait(self.order(vec![bytes], queue, site)?, patience, retry)?[0].cast()?;
         self.prepare(buffer, queue)
+    }
+
+    fn take_at_once<T: Pod>(&self, len: usize, queue: &Queue, site: Site) -> Option<Buffer<T>> {
+        let caller = self.caller(site);
+        self.shared.edit(|state| state.take_at_once(&self.shared, len, queue, caller))
     }
 
     fn take_many<T: Pod>(
@@ -256,29 +258,25 @@ impl Pool {
     /// Refuses what can never fit, however long the line is.
     fn order(&self, sizes: Vec<usize>, queue: &Queue, site: Site) -> Result<Arc<Order>> {
         self.shared.edit(|state| state.store.check_possible(&sizes))?;
-        let (queue, caller) = (queue.clone(), self.caller(site));
-        Ok(Arc::new(Order { sizes, queue, behind_events: self.behind_events, caller }))
+        let (queue, label) = (queue.clone(), self.label.clone());
+        Ok(Arc::new(Order { sizes, queue, behind_events: self.behind_events, site, label }))
     }
 
     #[inline(always)]
-    fn caller(&self, site: Site) -> Caller {
-        Caller { site, label: self.label.clone(), since: Stamp::now() }
+    fn caller(&self, site: Site) -> Caller<'_> {
+        Caller::now(site, self.label.as_ref())
     }
 
-    #[inline(always)]
     fn prepare<T: Pod>(&self, buffer: Buffer<T>, queue: &Queue) -> Result<Buffer<T>> {
-        if self.is_zeroed { zeroed(buffer, queue) } else { Ok(buffer) }
+        if self.is_zeroed {
+            queue.fill(&buffer, T::zeroed())?;
+        }
+        Ok(buffer)
     }
 
     fn prepare_many<T: Pod>(&self, all: Vec<Buffer<u8>>, queue: &Queue) -> Result<Vec<Buffer<T>>> {
         all.into_iter().map(|bytes| self.prepare(bytes.cast()?, queue)).collect()
     }
-}
-
-#[inline(never)]
-fn zeroed<T: Pod>(buffer: Buffer<T>, queue: &Queue) -> Result<Buffer<T>> {
-    queue.fill(&buffer, T::zeroed())?;
-    Ok(buffer)
 }
 
 /// A consumer's requests carry the handle's label, and are never zeroed.

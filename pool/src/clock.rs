@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// A moment, to within a few milliseconds.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Stamp {
     nanos: u64,
 }

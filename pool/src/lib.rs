@@ -1,7 +1,8 @@
-//! Bounded, blocking pools of device memory.
+#![doc = include_str!("../README.md")]
 
 mod acquire;
 mod clock;
+mod matrix;
 mod pool;
 mod report;
 mod shared;
@@ -18,6 +19,7 @@ pub use hal_cpu as cpu;
 pub use hal_cuda as cuda;
 #[cfg(feature = "opencl")]
 pub use hal_opencl as opencl;
+pub use matrix::{HostMatrix, Matrix, Shape};
 pub use pool::Pool;
 pub use report::{Holder, Stats};
 pub use trace::Trace;

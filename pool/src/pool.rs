@@ -103,7 +103,7 @@ impl Pool {
     }
 
     /// Gives the driver back every allocation that is wholly free, and returns their size in bytes.
-    /// Blocks, for a second at most, until the driver has freed them.
+    /// Blocks during an allocation under way, and then up to a second for the driver to free them.
     pub fn trim(&self) -> usize {
         self.shared.trim()
     }

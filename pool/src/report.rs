@@ -9,9 +9,6 @@ use std::time::Duration;
 
 use hal_core::{Error, ErrorKind};
 
-use crate::clock::Stamp;
-use crate::shared::Caller;
-
 /// How many holders a timeout names.
 const NAMED_HOLDERS: usize = 8;
 
@@ -81,15 +78,17 @@ impl fmt::Display for Holder {
     }
 }
 
-/// Groups tenants, those that hold the most first.
-pub(crate) fn holders(tenants: Vec<(usize, Caller)>) -> Vec<Holder> {
-    let (now, mut groups) = (Stamp::now(), BTreeMap::new());
-    for (bytes, Caller { site, label, since }) in tenants {
-        let blank = Holder { label, site, buffers: 0, bytes: 0, age: Duration::ZERO };
-        let holder = groups.entry((blank.label.clone(), site)).or_insert(blank);
-        holder.buffers += 1;
-        holder.bytes += bytes;
-        holder.age = holder.age.max(now.since(since));
+/// Merges the holders of single buffers, and puts those that hold the most first.
+pub(crate) fn holders(tenants: Vec<Holder>) -> Vec<Holder> {
+    let mut groups = BTreeMap::new();
+    for tenant in tenants {
+        let Holder { bytes, age, .. } = tenant;
+        let add = |group: &mut Holder| {
+            group.buffers += 1;
+            group.bytes += bytes;
+            group.age = group.age.max(age);
+        };
+        groups.entry((tenant.label.clone(), tenant.site)).and_modify(add).or_insert(tenant);
     }
     let mut holders: Vec<_> = groups.into_values().collect();
     holders.sort_by_key(|holder| Reverse(holder.bytes));

@@ -16,6 +16,7 @@ guide!(core, "docs/core.md", "cpu", "opencl");
 guide!(sync, "docs/sync.md", "cpu", "sync");
 
 // Pools
+guide!(pool, "docs/pool.md", "cpu", "pool");
 
 // Events
 guide!(events, "docs/events.md", "cpu", "events");

@@ -10,7 +10,7 @@ use super::line::Key;
 use super::state::State;
 use crate::store::{Arena, Growth};
 
-/// The right to make one allocation.
+/// One allocation, and the arenas that make way for it.
 pub(super) struct Errand {
     wanted: usize,
     least: usize,
@@ -36,8 +36,18 @@ impl State {
     }
 }
 
-/// Lets others grow again, even after a panic in a back end.
+/// The right to call the allocator. It passes on even after a panic in a back end.
 struct Turn<'a>(&'a Arc<Shared>);
+
+impl<'a> Turn<'a> {
+    fn take(shared: &'a Arc<Shared>) -> Self {
+        let mut backoff = Backoff::new();
+        while shared.edit(|state| std::mem::replace(&mut state.is_growing, true)) {
+            backoff.snooze();
+        }
+        Self(shared)
+    }
+}
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
@@ -49,38 +59,37 @@ impl Drop for Turn<'_> {
 }
 
 impl Shared {
-    /// Runs an errand. The waiter that it is for, if any, is told of a failure too.
-    pub(super) fn grow(self: &Arc<Self>, errand: Errand, waiter: Option<Key>) -> Result<()> {
+    /// Runs an errand for a waiter, which is told if it fails.
+    pub(super) fn grow(self: &Arc<Self>, errand: Errand, waiter: Key) {
         let _turn = Turn(self);
-        self.release(errand.evicted);
-        let memory = self.allocate(errand.wanted, errand.least);
-        let outcome = memory.as_ref().map(drop).map_err(Clone::clone);
-        self.edit(|state| match (memory, waiter) {
-            (Ok(memory), _) => state.install(memory),
-            (Err(error), Some(key)) => state.answer(key, Err(error)),
-            (Err(_), None) => {}
-        });
-        outcome
-    }
-
-    pub(crate) fn reserve(self: &Arc<Self>, bytes: usize) -> Result<()> {
-        let mut backoff = Backoff::new();
-        loop {
-            let step = self.edit(|state| -> Result<_> {
-                state.check_open(self)?;
-                let growth = state.store.plan_reserve(bytes)?;
-                Ok(growth.map(|growth| (!state.is_growing).then(|| state.begin_growth(growth))))
-            });
-            match step? {
-                None => return Ok(()),
-                Some(None) => backoff.snooze(),
-                Some(Some(errand)) => self.grow(errand, None)?,
-            }
+        match self.fetch(errand) {
+            Ok(memory) => self.edit(|state| state.install(memory)),
+            // If the waiter has left, it is not the last clone that is dropped under the lock.
+            Err(error) => self.edit(|state| state.answer(waiter, Err(error.clone()))),
         }
     }
 
-    /// Gives the driver back every idle arena, and returns their size.
+    pub(crate) fn reserve(self: &Arc<Self>, bytes: usize) -> Result<()> {
+        let _turn = Turn::take(self);
+        let plan = |state: &mut State| -> Result<_> {
+            state.check_open(self)?;
+            Ok(state.store.plan_reserve(bytes)?.map(|growth| state.begin_growth(growth)))
+        };
+        while let Some(errand) = self.edit(plan)? {
+            let memory = self.fetch(errand)?;
+            self.edit(|state| state.install(memory));
+        }
+        Ok(())
+    }
+
+    /// Nobody grows into the room before the driver has it back.
     pub(crate) fn trim(self: &Arc<Self>) -> usize {
+        let _turn = Turn::take(self);
+        self.release_idle()
+    }
+
+    /// Gives the driver back every idle arena, and returns their size.
+    fn release_idle(self: &Arc<Self>) -> usize {
         self.poll_device();
         let idle = self.edit(|state| {
             state.serve_and_nudge(self);
@@ -100,14 +109,17 @@ impl Shared {
     }
 
     /// Settles for less and less while the driver is out of memory, and at last gives it some back.
-    fn allocate(self: &Arc<Self>, mut wanted: usize, least: usize) -> Result<Buffer<u8>> {
+    fn fetch(self: &Arc<Self>, errand: Errand) -> Result<Buffer<u8>> {
+        let Errand { mut wanted, least, evicted } = errand;
+        self.release(evicted);
         let mut has_trimmed = false;
         loop {
             match self.device.alloc_in(self.place, wanted) {
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => {
                     if wanted > least {
                         wanted = (wanted / least / 2).max(1) * least;
-                    } else if std::mem::replace(&mut has_trimmed, true) || self.trim() == 0 {
+                    } else if std::mem::replace(&mut has_trimmed, true) || self.release_idle() == 0
+                    {
                         return Err(error.context("the pool cannot grow"));
                     }
                 }

@@ -6,7 +6,7 @@ use std::task::Waker;
 
 use hal_core::{Buffer, Queue, Result};
 
-use super::Caller;
+use super::Site;
 
 /// What somebody asks for.
 pub(crate) struct Order {
@@ -14,7 +14,8 @@ pub(crate) struct Order {
     pub(crate) sizes: Vec<usize>,
     pub(crate) queue: Queue,
     pub(crate) behind_events: bool,
-    pub(crate) caller: Caller,
+    pub(crate) site: Site,
+    pub(crate) label: Option<Arc<str>>,
 }
 
 pub(super) type Key = u64;

@@ -6,18 +6,19 @@ mod line;
 mod state;
 mod ticket;
 
+use std::panic::catch_unwind;
 use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
 
-use hal_core::lease::{Lessor, Returned};
-use hal_core::{Device, Event, Place};
+use hal_core::lease::{Lessor, Returned, Spare};
+use hal_core::{Buffer, Device, Event, Place, Pod};
 use hal_sync::SpinLock;
 
-pub(crate) use self::ledger::Caller;
+pub(crate) use self::ledger::{Caller, Site};
 pub(crate) use self::line::Order;
 use self::state::State;
 pub(crate) use self::ticket::Ticket;
-use crate::store::{Id, Store};
+use crate::store::{Id, Piece, Store};
 
 pub(crate) struct Shared {
     pub(crate) device: Device,
@@ -38,8 +39,22 @@ impl Shared {
         Arc::new(Self { device: device.clone(), place, state: SpinLock::new(State::new(store)) })
     }
 
-    /// The only way to the state.
+    /// Takes a free block, if that is all there is to do.
     #[inline(always)]
+    pub(crate) fn take_if_calm<T: Pod>(
+        self: &Arc<Self>,
+        len: usize,
+        caller: Caller<'_>,
+    ) -> Option<Buffer<T>> {
+        let mut state = self.state.lock();
+        if !(state.admits_newcomers() & state.pending.is_empty()) {
+            return None;
+        }
+        let id = state.store.take_free(len * size_of::<T>())?;
+        Some(state.lend(self, id, len, &[], caller))
+    }
+
+    /// Changes the state, and then does the chores that this has left.
     pub(crate) fn edit<R>(self: &Arc<Self>, change: impl FnOnce(&mut State) -> R) -> R {
         let mut state = self.state.lock();
         let result = change(&mut state);
@@ -60,10 +75,26 @@ impl Shared {
     }
 
     #[inline(never)]
+    fn serve(self: &Arc<Self>) {
+        self.edit(|state| state.serve_and_nudge(self));
+    }
+
+    #[inline(never)]
+    fn take_back_pending(self: &Arc<Self>, piece: Piece, spare: Spare) {
+        self.edit(|state| {
+            state.end_loan(piece.id, spare);
+            state.put_back(piece);
+            if !state.line.is_empty() {
+                state.serve_and_nudge(self);
+            }
+        });
+    }
+
     fn run(self: &Arc<Self>, chores: Vec<Chore>) {
         for chore in chores {
             match chore {
-                Chore::Wake(waker) => waker.wake(),
+                // One executor's panic must not strand the other waiters. The hook has reported it.
+                Chore::Wake(waker) => std::mem::forget(catch_unwind(|| waker.wake())),
                 Chore::Watch(event) => {
                     event.wake_when_finished(&Arc::new(Watch(Arc::downgrade(self))).into());
                 }
@@ -76,12 +107,17 @@ impl Shared {
 impl Lessor for Shared {
     fn give_back(self: Arc<Self>, returned: Returned) {
         let Returned { tag, pending, spare, .. } = returned;
-        self.edit(|state| {
-            state.take_back(tag as Id, pending, spare);
-            if !state.line.is_empty() {
-                state.serve_and_nudge(&self);
-            }
-        });
+        if !pending.is_empty() {
+            return self.take_back_pending(Piece { id: tag as Id, uses: pending }, spare);
+        }
+        let mut state = self.state.lock();
+        state.end_loan(tag as Id, spare);
+        state.store.free(tag as Id);
+        if !state.line.is_empty() {
+            // The line keeps newcomers off the block until it has been served.
+            drop(state);
+            self.serve();
+        }
     }
 }
 
@@ -91,7 +127,7 @@ struct Watch(Weak<Shared>);
 impl Wake for Watch {
     fn wake(self: Arc<Self>) {
         if let Some(shared) = self.0.upgrade() {
-            shared.edit(|state| state.serve_and_nudge(&shared));
+            shared.serve();
         }
     }
 }

@@ -39,33 +39,33 @@ impl State {
         }
     }
 
-    /// The quick way to one buffer, which is open while nobody waits.
+    /// Whether a request may help itself without joining the line.
     #[inline(always)]
+    pub(super) fn admits_newcomers(&self) -> bool {
+        !self.is_closed & self.line.is_empty()
+    }
+
+    /// Takes a block that is free, or that only `queue` still uses.
     pub(crate) fn take_at_once<T: Pod>(
         &mut self,
         shared: &Arc<Shared>,
         len: usize,
         queue: &Queue,
-        caller: Caller,
+        caller: Caller<'_>,
     ) -> Option<Buffer<T>> {
-        if self.is_closed || !self.line.is_empty() {
+        if !self.admits_newcomers() {
             return None;
         }
-        let bytes = len * size_of::<T>();
-        if self.pending.is_empty() {
-            let id = self.store.take_free(bytes)?;
-            return Some(self.lend(shared, id, len, &[], caller));
-        }
         self.sweep();
-        let pieces = self.claim(bytes, queue, false)?;
+        let pieces = self.claim(len * size_of::<T>(), queue, false)?;
         Some(self.lend_joined(shared, pieces, len, caller))
     }
 
+    /// The block then has to be put back.
     #[inline(always)]
-    pub(super) fn take_back(&mut self, id: Id, uses: Vec<Event>, spare: Spare) {
+    pub(super) fn end_loan(&mut self, id: Id, spare: Spare) {
         self.ledger.note_return(id);
         self.store.locate(id).0.spares.push(spare);
-        self.put_back(Piece { id, uses });
     }
 
     /// Answers the waiters that can be answered, up to one for which the pool should grow.
@@ -92,7 +92,6 @@ impl State {
     }
 
     /// [`serve`](Self::serve), for a caller that must not block in the driver.
-    #[inline(never)]
     pub(crate) fn serve_and_nudge(&mut self, shared: &Arc<Shared>) {
         if let Some((key, _)) = self.serve(shared) {
             self.nudge(key);
@@ -138,8 +137,7 @@ impl State {
         }
     }
 
-    #[inline(always)]
-    fn put_back(&mut self, Piece { id, uses }: Piece) {
+    pub(super) fn put_back(&mut self, Piece { id, uses }: Piece) {
         if uses.is_empty() { self.store.free(id) } else { self.pending.insert(id, uses) }
     }
 
@@ -167,8 +165,9 @@ impl State {
             return refusal.map(Err).ok_or(shortfall);
         }
         claims.sort_by_key(|&(index, _)| index);
+        let caller = Caller::now(order.site, order.label.as_ref());
         let lend = |(index, pieces): (usize, _)| {
-            self.lend_joined(shared, pieces, order.sizes[index], order.caller.renewed())
+            self.lend_joined(shared, pieces, order.sizes[index], caller)
         };
         Ok(Ok(claims.into_iter().map(lend).collect()))
     }
@@ -186,7 +185,7 @@ impl State {
         shared: &Arc<Shared>,
         pieces: Vec<Piece>,
         len: usize,
-        caller: Caller,
+        caller: Caller<'_>,
     ) -> Buffer<T> {
         let Piece { id, uses } = self.store.join(pieces);
         let buffer = self.lend(shared, id, len, &uses, caller);
@@ -198,18 +197,18 @@ impl State {
 
     /// `id` has just been taken from the store, and `uses` came with it.
     #[inline(always)]
-    fn lend<T: Pod>(
+    pub(super) fn lend<T: Pod>(
         &mut self,
         shared: &Arc<Shared>,
         id: Id,
         len: usize,
         uses: &[Event],
-        caller: Caller,
+        caller: Caller<'_>,
     ) -> Buffer<T> {
         self.ledger.note_loan(id, len * size_of::<T>(), caller);
         let (arena, offset) = self.store.locate(id);
         let spare = arena.spares.pop().unwrap_or_default();
-        // SAFETY: the store gives a block to nobody else until `take_back` returns it, and no
+        // SAFETY: the store gives a block to nobody else until its lease has ended, and no
         // handle to an arena leaves the pool. A block is free only once its uses have ended, and
         // is otherwise taken with them. An arena is a whole allocation.
         let lease =

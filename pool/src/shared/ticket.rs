@@ -101,7 +101,7 @@ impl<'a> Ticket<'a> {
                     self.is_collected = true;
                     return Ok(answer);
                 }
-                Step::Grow(key, errand) => _ = self.shared.grow(errand, Some(key)),
+                Step::Grow(key, errand) => self.shared.grow(errand, key),
                 Step::Wait if is_growing => return Err(Obstacle::Growth),
                 Step::Wait => return Err(Obstacle::Tenants),
             }

@@ -1,10 +1,13 @@
 //! One arena's free blocks by size, found in constant time: a two-level segregated fit (TLSF).
 
+use std::hint::select_unpredictable;
+
 use super::Id;
 use super::blocks::{Block, Blocks, NONE};
 
 /// Each power of two has this many size classes, so sizes in a class differ by 3% at most.
 const STEPS: usize = u32::BITS as usize;
+/// The last is never used, as no size reaches it.
 const LEVELS: usize = u64::BITS as usize;
 
 pub(super) struct Bins {
@@ -33,7 +36,7 @@ impl Bins {
 
     /// A block of at least `size`. Blocks of its own class fit best but may be too small, so only
     /// `looks` of them are tried.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&self, blocks: &Blocks, size: usize, looks: usize) -> Option<Id> {
         let class = class_of(size);
         if self.levels >> (class / STEPS) == 0 {
@@ -43,27 +46,23 @@ impl Bins {
         close.or_else(|| Some(self.lists.heads[self.class_above(class)?]))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(&mut self, blocks: &mut Blocks, id: Id) {
         let block = &mut blocks[id];
         let class = class_of(block.size);
         let next = std::mem::replace(&mut self.lists.heads[class], id);
-        (block.class, block.previous, block.next) = (Some(class as u16), NONE, next);
-        if next != NONE {
-            blocks[next].previous = id;
-        }
+        (block.class, block.previous, block.next) = (class as u32, NONE, next);
+        blocks[next].previous = id;
         self.lists.steps[class / STEPS] |= 1 << (class % STEPS);
         self.levels |= 1 << (class / STEPS);
     }
 
-    /// Takes a block out of its list, if it is in one.
-    #[inline]
+    /// Takes a free block out of its list.
+    #[inline(always)]
     pub(super) fn remove(&mut self, blocks: &mut Blocks, id: Id) {
-        let Some(class) = blocks[id].class.take().map(usize::from) else { return };
+        let class = std::mem::take(&mut blocks[id].class) as usize;
         let Block { previous, next, .. } = blocks[id];
-        if next != NONE {
-            blocks[next].previous = previous;
-        }
+        blocks[next].previous = previous;
         if previous != NONE {
             blocks[previous].next = next;
             return;
@@ -79,21 +78,20 @@ impl Bins {
         classes.flat_map(|class| self.list(blocks, class))
     }
 
-    #[inline]
+    #[inline(always)]
     fn list<'a>(&self, blocks: &'a Blocks, class: usize) -> impl Iterator<Item = Id> + use<'a> {
         let some = |id| (id != NONE).then_some(id);
         std::iter::successors(some(self.lists.heads[class]), move |&id| some(blocks[id].next))
     }
 
     /// The first class above this one that has a block.
-    #[inline]
+    #[inline(always)]
     fn class_above(&self, class: usize) -> Option<usize> {
-        let mut level = class / STEPS;
-        let mut steps = self.lists.steps[level] & (!1 << (class % STEPS));
-        if steps == 0 {
-            level = (self.levels & (!1 << level)).trailing_zeros() as usize;
-            steps = *self.lists.steps.get(level)?;
-        }
-        Some(level * STEPS + steps.trailing_zeros() as usize)
+        let level = class / STEPS;
+        let steps = self.lists.steps[level] & (!1 << (class % STEPS));
+        let higher = (self.levels & (!1 << level)).trailing_zeros() as usize;
+        let higher = (higher, self.lists.steps[higher.min(LEVELS - 1)]);
+        let (level, steps) = select_unpredictable(steps == 0, higher, (level, steps));
+        (steps != 0).then(|| level * STEPS + steps.trailing_zeros() as usize)
     }
 }

@@ -4,10 +4,10 @@ use std::ops::{Index, IndexMut};
 
 use super::Id;
 
-/// The end of a list.
-pub(super) const NONE: Id = Id::MAX;
+/// The end of a list. It names a dummy that is never free, so links can be written without a test.
+pub(super) const NONE: Id = 0;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Block {
     pub(super) offset: usize,
     pub(super) size: usize,
@@ -15,61 +15,60 @@ pub(super) struct Block {
     /// The neighbours in the arena.
     pub(super) before: Id,
     pub(super) after: Id,
-    /// The size class that lists the block, while it is free.
-    pub(super) class: Option<u16>,
+    /// The size class that lists the block, while it is free, or else 0.
+    pub(super) class: u32,
     /// The neighbours in that list.
     pub(super) previous: Id,
     pub(super) next: Id,
 }
 
-#[derive(Default)]
 pub(super) struct Blocks {
     all: Vec<Block>,
     unused: Vec<Id>,
 }
 
 impl Blocks {
-    /// A block that covers a new arena. It keeps its id however it is split and joined.
-    pub(super) fn whole(&mut self, arena: u32, size: usize) -> Id {
-        let [before, after, previous, next] = [NONE; 4];
-        self.insert(Block { offset: 0, size, arena, before, after, class: None, previous, next })
+    pub(super) fn new() -> Self {
+        Self { all: vec![Block::default()], unused: Vec::new() }
     }
 
-    #[inline]
+    /// A block that covers a new arena. It keeps its id however it is split and joined.
+    pub(super) fn whole(&mut self, arena: u32, size: usize) -> Id {
+        self.insert(Block { size, arena, ..Block::default() })
+    }
+
+    #[inline(always)]
     pub(super) fn is_free(&self, id: Id) -> bool {
-        self.all.get(id as usize).is_some_and(|block| block.class.is_some())
+        self[id].class != 0
     }
 
     /// Cuts a taken block down to `size`, and returns the rest, which is taken too.
-    #[inline]
+    #[inline(always)]
     pub(super) fn split(&mut self, id: Id, size: usize) -> Option<Id> {
-        let block = self[id];
-        if block.size == size {
+        let Block { offset, size: whole, arena, after, .. } = self[id];
+        if whole == size {
             return None;
         }
-        let (offset, left) = (block.offset + size, block.size - size);
-        let rest = self.insert(Block { offset, size: left, before: id, class: None, ..block });
+        let (offset, left) = (offset + size, whole - size);
+        let rest = Block { offset, size: left, arena, before: id, after, ..Block::default() };
+        let rest = self.insert(rest);
         (self[id].size, self[id].after) = (size, rest);
-        if block.after != NONE {
-            self[block.after].before = rest;
-        }
+        self[after].before = rest;
         Some(rest)
     }
 
     /// Lets a taken block absorb the taken block after it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn join(&mut self, id: Id, next: Id) {
         debug_assert_eq!(self[id].after, next);
         let Block { size, after, .. } = self[next];
         self[id].size += size;
         self[id].after = after;
-        if after != NONE {
-            self[after].before = id;
-        }
+        self[after].before = id;
         self.discard(next);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn discard(&mut self, id: Id) {
         self.unused.push(id);
     }
@@ -81,32 +80,31 @@ impl Blocks {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn insert(&mut self, block: Block) -> Id {
-        let Some(id) = self.unused.pop() else { return self.append(block) };
+        let id = self.unused.pop().unwrap_or_else(|| self.append());
         self[id] = block;
         id
     }
 
     #[cold]
-    fn append(&mut self, block: Block) -> Id {
-        assert!(self.all.len() < NONE as usize, "a pool holds fewer than 2^32 blocks");
-        self.all.push(block);
-        (self.all.len() - 1) as Id
+    fn append(&mut self) -> Id {
+        self.all.push(Block::default());
+        Id::try_from(self.all.len() - 1).expect("a pool holds fewer than 2^32 blocks")
     }
 }
 
 impl Index<Id> for Blocks {
     type Output = Block;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, id: Id) -> &Block {
         &self.all[id as usize]
     }
 }
 
 impl IndexMut<Id> for Blocks {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, id: Id) -> &mut Block {
         &mut self.all[id as usize]
     }

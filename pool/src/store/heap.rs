@@ -39,7 +39,7 @@ impl Heap {
         let alignment = device.alignment.max(device.argument_alignment).next_power_of_two();
         let round_down = |bytes: usize| bytes.min(isize::MAX as usize) / alignment * alignment;
         Self {
-            blocks: Blocks::default(),
+            blocks: Blocks::new(),
             zones: Vec::new(),
             budget: budget.map(round_down),
             allocated: 0,
@@ -91,7 +91,9 @@ impl Heap {
         let mut wanted = self.footprint(bytes);
         let run = self.find_run(wanted, pending, reuse)?;
         let take = |id| {
-            self.zones[self.blocks[id].arena as usize].bins.remove(&mut self.blocks, id);
+            if self.blocks.is_free(id) {
+                self.zones[self.blocks[id].arena as usize].bins.remove(&mut self.blocks, id);
+            }
             let (uses, size) = (pending.remove(id), wanted.min(self.blocks[id].size));
             wanted -= size;
             match self.blocks.split(id, size) {

@@ -57,6 +57,8 @@ pub(crate) struct Growth {
     pub(crate) evicted: Vec<usize>,
 }
 
+/// A plain tag is quicker to test than one hidden in a field.
+#[repr(u8)]
 pub(crate) enum Store {
     Heap(Heap),
     Slots(Slots),
@@ -73,7 +75,7 @@ macro_rules! either {
 
 impl Store {
     /// Takes a block that no command uses.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take_free(&mut self, bytes: usize) -> Option<Id> {
         either!(self, store => store.take_free(bytes))
     }
@@ -101,13 +103,13 @@ impl Store {
     }
 
     /// Puts back a block that no command uses.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn free(&mut self, id: Id) {
         either!(self, store => store.free(id));
     }
 
     /// A block's arena, and its offset there.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn locate(&mut self, id: Id) -> (&mut Arena, usize) {
         either!(self, store => store.locate(id))
     }

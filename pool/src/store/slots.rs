@@ -26,7 +26,7 @@ impl Slots {
     }
 
     /// The smallest free slot that fits.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_free(&mut self, bytes: usize) -> Option<Id> {
         match self.free.last() {
             Some(&(size, id)) if size >= bytes && self.is_sound(id) => {
@@ -54,7 +54,7 @@ impl Slots {
         Some(vec![Piece { id, uses: pending.remove(id) }])
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn free(&mut self, id: Id) {
         let size = self.size_of(id);
         match self.free.last() {
@@ -67,12 +67,12 @@ impl Slots {
         self.free.insert(self.free.partition_point(|&(other, _)| other >= size), (size, id));
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn locate(&mut self, id: Id) -> (&mut Arena, usize) {
         (self.arenas[id as usize].as_mut().expect("a slot in use is allocated"), 0)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn size_of(&self, id: Id) -> usize {
         self.arenas[id as usize].as_ref().map_or(0, |arena| arena.memory.len())
     }
@@ -148,7 +148,7 @@ impl Slots {
         self.count - self.arenas.len() + self.vacant.len()
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_sound(&self, id: Id) -> bool {
         self.arenas[id as usize].as_ref().is_some_and(|arena| !arena.memory.is_lost())
     }

@@ -1,4 +1,14 @@
 //! The pools, through their public API.
 
+mod backends;
 mod budget;
+mod failures;
+mod growth;
+mod matrix;
+mod model;
+mod ordering;
+mod reports;
+mod slots;
+mod stress;
 mod support;
+mod waiting;

@@ -1,0 +1,129 @@
+//! Images in buffers.
+
+mod host;
+#[cfg(feature = "image")]
+mod image;
+#[cfg(feature = "ndarray")]
+mod ndarray;
+mod pooled;
+mod shape;
+
+use std::fmt;
+
+use hal_core::{Buffer, Event, Pod, Queue, Rect, Result};
+
+pub use self::host::HostMatrix;
+pub use self::shape::Shape;
+
+/// A buffer, seen as rows of pixels whose channels are of type `T`.
+///
+/// Channel `c` of the pixel at `row` and `column` is element
+/// `row * pitch + column * channels + c`. The gaps between rows belong to the matrix, and an upload
+/// may overwrite them. Clones are views of the same buffer, and dropping is as for [`Buffer`].
+#[derive(Clone)]
+pub struct Matrix<T> {
+    buffer: Buffer<T>,
+    shape: Shape,
+    pitch: usize,
+}
+
+impl<T: Pod> Matrix<T> {
+    /// Views a buffer whose rows start `pitch` elements apart.
+    ///
+    /// # Errors
+    /// `InvalidInput` if a row is longer than the pitch, or the rows do not fit the buffer.
+    pub fn new(buffer: Buffer<T>, shape: Shape, pitch: usize) -> Result<Self> {
+        shape.check_fits(pitch, buffer.len())?;
+        Ok(Self { buffer, shape, pitch })
+    }
+
+    /// Its rows, columns and channels.
+    pub fn shape(&self) -> Shape {
+        self.shape
+    }
+
+    /// The elements from the start of one row to the start of the next.
+    pub fn pitch(&self) -> usize {
+        self.pitch
+    }
+
+    /// The buffer, to give to a kernel.
+    pub fn buffer(&self) -> &Buffer<T> {
+        &self.buffer
+    }
+
+    /// Copies an image from the host, which is free again on return. It blocks as
+    /// [`Queue::write`] does.
+    ///
+    /// # Errors
+    /// `InvalidInput` if the shapes differ; otherwise as for `Queue::write`.
+    pub fn upload(&self, from: &HostMatrix<&[T]>, queue: &Queue) -> Result<Event> {
+        self.shape.check_same(from.shape())?;
+        match from.laid_out(self.pitch) {
+            Some(elements) => queue.write(elements, &self.rows()?),
+            None => self.upload_rows(from.rows(), <[T]>::copy_from_slice, queue),
+        }
+    }
+
+    /// Copies the image to the host, and blocks until that is done. The gaps between the host's
+    /// rows are left alone.
+    ///
+    /// # Errors
+    /// `InvalidInput` if the shapes differ; otherwise as for [`Queue::read`].
+    pub fn download(&self, to: &mut HostMatrix<&mut [T]>, queue: &Queue) -> Result<()> {
+        self.shape.check_same(to.shape())?;
+        if let Some(elements) = to.without_gaps().filter(|_| self.pitch == self.shape.width()) {
+            return queue.read(&self.rows()?, elements);
+        }
+        let elements = queue.read_to_vec(&self.rows()?)?;
+        let from = HostMatrix::strided(&elements[..], self.shape, self.pitch)?;
+        to.rows_mut().zip(from.rows()).for_each(|(to, from)| to.copy_from_slice(from));
+        Ok(())
+    }
+
+    /// [`download`](Self::download), into a new vector without gaps.
+    ///
+    /// # Errors
+    /// As for [`Queue::read`].
+    pub fn to_vec(&self, queue: &Queue) -> Result<Vec<T>> {
+        let mut elements = vec![T::zeroed(); self.shape.rows * self.shape.width()];
+        self.download(&mut HostMatrix::new(&mut elements[..], self.shape)?, queue)?;
+        Ok(elements)
+    }
+
+    /// Submits a copy from another matrix, of any pitch. From or to pinned memory, this is the
+    /// upload or download that does not block.
+    ///
+    /// # Errors
+    /// `InvalidInput` if the shapes differ; otherwise as for [`Queue::copy_2d`].
+    pub fn copy_from(&self, from: &Self, queue: &Queue) -> Result<Event> {
+        self.shape.check_same(from.shape)?;
+        let rect = Rect::new(self.shape.width(), self.shape.rows).pitches(from.pitch, self.pitch);
+        queue.copy_2d(&from.buffer, &self.buffer, rect)
+    }
+
+    /// Lays rows out at this pitch on the host, so that one plain copy takes them all.
+    fn upload_rows<R>(
+        &self,
+        rows: impl Iterator<Item = R>,
+        copy: impl Fn(&mut [T], R),
+        queue: &Queue,
+    ) -> Result<Event> {
+        let to = self.rows()?;
+        let mut elements = vec![T::zeroed(); to.len()];
+        let mut staged = HostMatrix::strided(&mut elements[..], self.shape, self.pitch)?;
+        staged.rows_mut().zip(rows).for_each(|(to, from)| copy(to, from));
+        queue.write(&elements, &to)
+    }
+
+    /// From the first element to the last.
+    fn rows(&self) -> Result<Buffer<T>> {
+        self.buffer.slice(..self.shape.extent(self.pitch))
+    }
+}
+
+impl<T: Pod> fmt::Debug for Matrix<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Matrix({}, pitch {}, {:?})", self.shape, self.pitch, self.buffer)
+    }
+}

@@ -1,0 +1,143 @@
+//! Bad requests, a driver without memory, failed commands and lost devices.
+
+use hal_conformance::{Faulty, Operation};
+use hal_core::{ErrorKind, Place, bytemuck};
+use hal_pool::Pool;
+
+use crate::support::{KIB, MIB, Task, both_kinds, cpu, faulty, kind, stall};
+
+#[test]
+fn what_can_never_fit_fails_at_once_however_long_the_line() {
+    let (device, queue) = cpu();
+    for pool in both_kinds(&device, 2) {
+        let held = pool.acquire_many::<u8>(&[KIB; 2], &queue).unwrap();
+        let line: Vec<_> =
+            (0..20).map(|_| Task::waiting(pool.acquire_async::<u8>(KIB, &queue))).collect();
+        assert_eq!(kind(pool.acquire_many::<u8>(&[KIB; 3], &queue)), ErrorKind::OutOfMemory);
+        for len in [usize::MAX, usize::MAX / 8, usize::MAX / 16] {
+            assert_eq!(kind(pool.acquire::<u64>(len, &queue)), ErrorKind::OutOfMemory);
+            assert_eq!(kind(pool.acquire_many::<u64>(&[len; 9], &queue)), ErrorKind::OutOfMemory);
+        }
+        drop((line, held));
+        assert!(pool.try_acquire::<u8>(KIB, &queue).is_ok());
+    }
+    for pool in both_kinds(&device, 0) {
+        assert_eq!(kind(pool.acquire::<u8>(0, &queue)), ErrorKind::OutOfMemory);
+    }
+}
+
+#[test]
+fn unusable_types_and_foreign_queues_are_refused() {
+    #[derive(Clone, Copy)]
+    #[repr(C, align(128))]
+    struct Wide([u8; 128]);
+    // SAFETY: it is only bytes, without padding.
+    unsafe impl bytemuck::Zeroable for Wide {}
+    // SAFETY: as above.
+    unsafe impl bytemuck::Pod for Wide {}
+
+    let ((device, queue), (_, foreign)) = (cpu(), cpu());
+    for pool in both_kinds(&device, 1) {
+        assert_eq!(kind(pool.acquire::<()>(1, &queue)), ErrorKind::InvalidInput);
+        assert_eq!(kind(pool.acquire::<Wide>(1, &queue)), ErrorKind::InvalidInput);
+        assert_eq!(kind(pool.acquire::<u8>(1, &foreign)), ErrorKind::InvalidInput);
+        assert_eq!(kind(pool.acquire_many::<u8>(&[], &foreign)), ErrorKind::InvalidInput);
+    }
+}
+
+#[test]
+fn a_driver_that_is_short_is_asked_for_less() {
+    let (faulty, device, queue) = faulty();
+    faulty.limit_memory(3 * MIB);
+    let pool = Pool::with_budget(&device, Place::Device, 6 * MIB).unzeroed();
+    let held: Vec<_> = (0..3).map(|_| pool.acquire::<u8>(MIB, &queue).unwrap()).collect();
+    assert_eq!(kind(pool.acquire::<u8>(MIB, &queue)), ErrorKind::OutOfMemory);
+    drop(held);
+    assert!(pool.acquire::<u8>(MIB, &queue).is_ok());
+}
+
+#[test]
+fn a_driver_without_memory_is_given_back_what_is_idle() {
+    let (faulty, device, queue) = faulty();
+    faulty.limit_memory(10 * MIB);
+    for pool in
+        [Pool::unbounded(&device, Place::Device), Pool::with_slots(&device, Place::Device, 4)]
+    {
+        let pool = pool.unzeroed();
+        drop(pool.acquire::<u8>(4 * MIB, &queue).unwrap());
+        drop(pool.acquire::<u8>(8 * MIB, &queue).unwrap());
+        assert_eq!((pool.stats().reserved_bytes, pool.stats().driver_frees), (8 * MIB, 1));
+
+        assert_eq!(kind(pool.acquire::<u8>(11 * MIB, &queue)), ErrorKind::OutOfMemory);
+        assert!(pool.acquire::<u8>(10 * MIB, &queue).is_ok());
+    }
+}
+
+#[test]
+fn a_failed_command_does_not_harm_the_next_tenant_and_is_still_reported() {
+    let (faulty, device, queue) = faulty();
+    for pool in both_kinds(&device, 1) {
+        let buffer = pool.acquire::<u8>(KIB, &queue).unwrap();
+        let stall = stall(&queue);
+        faulty.on(Operation::Fill).once().fail();
+        queue.fill(&buffer, 1).unwrap();
+        drop(buffer);
+        let next = pool.try_acquire::<u8>(KIB, &queue).unwrap();
+        drop(stall);
+        assert!(queue.read_to_vec(&next).is_ok());
+        drop(next);
+        assert_eq!(pool.stats().free_bytes, KIB);
+        assert_eq!(kind(queue.finish()), ErrorKind::Failed);
+    }
+}
+
+#[test]
+fn a_buffer_that_cannot_be_zeroed_is_not_handed_out() {
+    let (faulty, device, queue) = faulty();
+    let pool = Pool::with_budget(&device, Place::Device, KIB);
+    faulty.on(Operation::Submit).once().fail();
+    assert_eq!(kind(pool.acquire::<u8>(KIB, &queue)), ErrorKind::Failed);
+    assert!(pool.try_acquire::<u8>(KIB, &queue).is_ok());
+}
+
+#[test]
+fn memory_lost_with_a_device_leaves_the_budget_and_wakes_the_line() {
+    let faulty = Faulty::builder(hal_cpu::open(0).unwrap()).max_allocation(KIB).build();
+    let (device, queue) = (faulty.device(), faulty.device().queue().unwrap());
+    let pool = Pool::with_budget(device, Place::Device, 2 * KIB).unzeroed();
+    let [doomed, _held] = [(); 2].map(|()| pool.acquire::<u8>(KIB, &queue).unwrap());
+    let other = device.queue().unwrap();
+    let task = Task::waiting(pool.acquire_async::<u8>(KIB, &other));
+    faulty.on(Operation::Fill).lose_device();
+    queue.fill(&doomed, 1).unwrap();
+    drop(doomed);
+
+    assert_eq!(kind(task.finish()), ErrorKind::Lost);
+    assert_eq!(kind(pool.acquire::<u8>(1, &queue)), ErrorKind::Lost);
+    crate::support::eventually(|| pool.stats().lost_bytes == KIB);
+    let stats = pool.stats();
+    assert_eq!((stats.budget_bytes, stats.reserved_bytes, stats.free_bytes), (Some(KIB), KIB, 0));
+    assert_eq!(pool.trim(), 0);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_pool_goes_on_without_a_slot_that_a_lost_peer_may_still_use() {
+    fake_cuda::isolated(|| {
+        let driver = fake_cuda::load();
+        let [own, peer] = [0, 1].map(|index| hal_cuda::open(index).unwrap());
+        let (queue, peer_queue) = (own.queue().unwrap(), peer.queue().unwrap());
+        let pool = Pool::with_slots(&own, Place::Device, 2).unzeroed();
+        let (lent, target) = (pool.acquire::<u8>(KIB, &queue).unwrap(), peer.alloc(KIB).unwrap());
+        let copy = peer_queue.copy(&lent, &target).unwrap();
+        driver.fault(1);
+        assert_eq!(kind(copy.wait()), ErrorKind::Lost);
+        drop(lent);
+
+        assert_eq!(kind(pool.acquire_many::<u8>(&[KIB; 2], &queue)), ErrorKind::OutOfMemory);
+        let sound = pool.try_acquire::<u8>(KIB, &queue).unwrap();
+        queue.fill(&sound, 1).unwrap().wait().unwrap();
+        assert_eq!(kind(pool.try_acquire::<u8>(KIB, &queue)), ErrorKind::WouldBlock);
+        assert_eq!(pool.stats().lost_bytes, KIB);
+    });
+}

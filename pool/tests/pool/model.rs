@@ -1,0 +1,164 @@
+//! Random use, beside a model that knows only which addresses are taken and what they should hold.
+
+use std::task::Poll;
+
+use fastrand::Rng;
+use hal_conformance::Faulty;
+use hal_core::{Buffer, ErrorKind, Place, Queue, Result};
+use hal_pool::Pool;
+
+use crate::support::{KIB, Stall, Task, address, stall};
+
+/// The largest batch just fits.
+const BUDGET: usize = 97 * KIB;
+const SLOTS: usize = 9;
+const PADDING: usize = 32;
+const ALIGNMENT: usize = 64;
+
+type Request = Task<Result<Vec<Buffer<u8>>>>;
+
+struct Model {
+    random: Rng,
+    pool: Pool,
+    queues: [Queue; 3],
+    stalls: [Option<Stall>; 3],
+    /// Each with the byte that it was filled with.
+    live: Vec<(Buffer<u8>, u8)>,
+    requests: Vec<Request>,
+    /// Copies of buffers, taken just before they were dropped.
+    witnesses: Vec<(Buffer<u8>, u8)>,
+}
+
+impl Model {
+    fn step(&mut self) {
+        let index = self.random.usize(..3);
+        let queue = self.queues[index].clone();
+        match self.random.u8(..20) {
+            0..5 => {
+                let taken = self.handle().try_acquire(self.len(), &queue);
+                self.admit(taken.map(|buffer| vec![buffer]));
+            }
+            5..7 => {
+                let lens: Vec<_> = (0..self.random.usize(1..4)).map(|_| self.len()).collect();
+                let request = self.handle().acquire_many_async(&lens, &queue);
+                self.requests.push(Task::new(request));
+                self.poll(self.requests.len() - 1);
+            }
+            7 if !self.requests.is_empty() => {
+                drop(self.requests.remove(index % self.requests.len()))
+            }
+            8..16 if !self.live.is_empty() => self.give_back(&queue),
+            16 => self.stalls[index] = self.stalls[index].take().is_none().then(|| stall(&queue)),
+            17 => _ = self.pool.trim(),
+            _ => self.poll_woken(),
+        }
+    }
+
+    fn handle(&mut self) -> Pool {
+        if self.random.u8(..4) == 0 { self.pool.behind_events() } else { self.pool.clone() }
+    }
+
+    fn len(&mut self) -> usize {
+        let most = (32 * KIB) >> self.random.u8(..6);
+        self.random.usize(..=most)
+    }
+
+    fn poll_woken(&mut self) {
+        while let Some(index) = self.requests.iter().position(Task::is_woken) {
+            self.poll(index);
+        }
+    }
+
+    fn poll(&mut self, index: usize) {
+        if let Poll::Ready(taken) = self.requests[index].poll() {
+            self.requests.remove(index);
+            self.admit(Ok(taken.unwrap()));
+        }
+    }
+
+    fn admit(&mut self, taken: Result<Vec<Buffer<u8>>>) {
+        let extent = |buffer: &Buffer<u8>| (address(buffer), address(buffer) + buffer.len());
+        let refused = |error: hal_core::Error| assert_eq!(error.kind(), ErrorKind::WouldBlock);
+        for buffer in taken.map_err(refused).unwrap_or_default() {
+            let (start, end) = extent(&buffer);
+            assert!(start.is_multiple_of(ALIGNMENT));
+            for (other_start, other_end) in self.live.iter().map(|(other, _)| extent(other)) {
+                assert!(end + PADDING <= other_start || other_end + PADDING <= start);
+            }
+            let byte = self.random.u8(..);
+            self.queues[self.random.usize(..3)].fill(&buffer, byte).unwrap();
+            self.live.push((buffer, byte));
+        }
+    }
+
+    fn give_back(&mut self, reader: &Queue) {
+        let (buffer, byte) = self.live.swap_remove(self.random.usize(..self.live.len()));
+        let witness = reader.device().alloc_in(Place::Pinned, buffer.len()).unwrap();
+        reader.copy(&buffer, &witness).unwrap();
+        self.witnesses.push((witness, byte));
+    }
+
+    /// Every request is served in the end, and everything comes back.
+    fn finish(mut self) {
+        self.stalls = [None, None, None];
+        while !(self.live.is_empty() && self.requests.is_empty()) {
+            while !self.live.is_empty() {
+                self.give_back(&self.queues[0].clone());
+            }
+            crate::support::eventually(|| {
+                self.requests.is_empty() || self.requests.iter().any(Task::is_woken)
+            });
+            self.poll_woken();
+        }
+        self.queues.iter().for_each(|queue| queue.finish().unwrap());
+        for (witness, byte) in &self.witnesses {
+            assert!(*witness.map().unwrap() == *vec![*byte; witness.len()]);
+        }
+        let stats = self.pool.stats();
+        assert_eq!((stats.live_bytes, stats.pending_bytes, stats.waiting), (0, 0, 0));
+        assert_eq!(
+            (stats.free_bytes, self.pool.trim()),
+            (stats.reserved_bytes, stats.reserved_bytes)
+        );
+    }
+}
+
+#[test]
+fn nothing_overlaps_or_overruns_and_everything_comes_back() {
+    let seeds = std::env::var("POOL_SEEDS").map_or(12, |seeds| seeds.parse().unwrap());
+    for seed in 0..seeds {
+        println!("seed {seed}");
+        // A small limit on allocations makes even this budget span several.
+        let largest = [BUDGET, 40 * KIB, BUDGET][seed as usize % 3];
+        let builder = Faulty::builder(hal_cpu::open(0).unwrap());
+        let faulty = builder.padding(PADDING).max_allocation(largest).build();
+        let (device, has_slots) = (faulty.device(), seed % 3 == 2);
+        let pool = if has_slots {
+            Pool::with_slots(device, Place::Device, SLOTS)
+        } else {
+            Pool::with_budget(device, Place::Device, BUDGET)
+        };
+        let mut model = Model {
+            random: Rng::with_seed(seed),
+            pool: pool.unzeroed(),
+            queues: [(); 3].map(|()| device.queue().unwrap()),
+            stalls: [None, None, None],
+            live: Vec::new(),
+            requests: Vec::new(),
+            witnesses: Vec::new(),
+        };
+        for _ in 0..500 {
+            model.step();
+            let stats = pool.stats();
+            let live: usize = model.live.iter().map(|(buffer, _)| buffer.len()).sum();
+            assert!(stats.live_bytes == live || !model.requests.is_empty());
+            assert!(live + stats.free_bytes + stats.pending_bytes <= stats.reserved_bytes);
+            assert!(if has_slots {
+                stats.live_buffers <= SLOTS
+            } else {
+                stats.peak_reserved_bytes <= BUDGET
+            });
+        }
+        model.finish();
+    }
+}
