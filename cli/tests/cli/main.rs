@@ -8,6 +8,7 @@ mod devices;
 mod semaphores;
 
 // `replay`
+mod replay;
 
 // `run`
 #[cfg(target_os = "linux")]
