@@ -8,11 +8,9 @@ use std::time::Duration;
 use hal_pool::Pool;
 
 use self::mixed::Load;
-use crate::{Case, Result};
+use crate::{Case, Contest, Result};
 
 const MIXED: Load = Load { live: 16, busy: 16, sizes: [4 << 10, 4 << 20], is_reserved: true };
-/// Smaller buffers, so that a hundred thousand of them fit any machine.
-const MANY: Load = Load { live: 1000, busy: 1000, sizes: [256, 16 << 10], is_reserved: true };
 
 pub(super) const CASES: &[Case] = &[
     Case { name: "one-size", set_up: one_size::alone },
@@ -20,14 +18,18 @@ pub(super) const CASES: &[Case] = &[
     Case { name: "one-size-8-threads-2-slots", set_up: one_size::eight_threads::<2> },
     Case { name: "mixed", set_up: || mixed::contest(MIXED) },
     Case { name: "mixed-grown", set_up: || mixed::contest(Load { is_reserved: false, ..MIXED }) },
-    Case { name: "live-1000", set_up: || mixed::contest(MANY) },
-    Case { name: "live-100000", set_up: || mixed::contest(Load { live: 100_000, ..MANY }) },
-    // The bookkeeping of all of them no longer fits the processor's caches.
-    Case {
-        name: "live-100000-all-busy",
-        set_up: || mixed::contest(Load { live: 100_000, busy: 100_000, ..MANY }),
-    },
+    // Shows what the number of live buffers costs the algorithm.
+    Case { name: "live-1000", set_up: || among(1000, 16) },
+    Case { name: "live-100000", set_up: || among(100_000, 16) },
+    // Shows what it costs when their bookkeeping outgrows the processor's caches.
+    Case { name: "live-1000-all-busy", set_up: || among(1000, 1000) },
+    Case { name: "live-100000-all-busy", set_up: || among(100_000, 100_000) },
 ];
+
+/// Smaller buffers, so that a hundred thousand of them fit any machine.
+fn among(live: usize, busy: usize) -> Result<Contest> {
+    mixed::contest(Load { live, busy, sizes: [256, 16 << 10], is_reserved: true })
+}
 
 fn checked(took: Duration, pool: &Pool, live_buffers: usize) -> Result<Duration> {
     match pool.stats() {
