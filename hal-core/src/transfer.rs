@@ -73,9 +73,12 @@ impl Queue {
         if from.device().reaches(to.device()) {
             return self.submit(&Command::copy_2d(from, to, rect)?);
         }
-        rect.extents(from.len(), to.len())?;
+        let (extent, _) = rect.extents(from.len(), to.len())?;
         let own = if from.device() == self.device() { from } else { to };
         self.prepare_direct(own, own.len())?;
+        if extent == 0 {
+            return Ok(Event::succeeded());
+        }
         let piece = (RELAY_BYTES / size_of::<T>()).max(1);
         let mut relay = vec![T::zeroed(); piece.min(rect.width)];
         for start in (0..rect.width).step_by(piece) {

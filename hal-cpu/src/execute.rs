@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use hal_core::backend::{Launch, Transfer, Work};
+use hal_core::backend::{Job, Launch, Transfer, Work};
 use hal_core::{Error, ErrorKind, Rect, Result};
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
@@ -25,18 +25,20 @@ impl Executor {
         Self { cores, helpers: OnceCell::new(), queue: queue::detached() }
     }
 
+    /// `work` is the job's, or one of its steps.
+    ///
     /// # Safety
     /// Nothing that conflicts with the work runs during the call.
-    pub(crate) unsafe fn execute(&self, work: &Work) -> Result<()> {
+    pub(crate) unsafe fn execute(&self, job: &Job, work: &Work) -> Result<()> {
         // SAFETY: each of these touches only what the work names.
         unsafe {
             match work {
                 Work::Copy(transfer) => copy(transfer),
                 Work::Fill { to, pattern, .. } => view::slice_mut(to).map(|to| fill(to, pattern)),
-                Work::Launch(launch) => self.launch(launch),
+                Work::Launch(launch) => self.launch(job, launch),
                 Work::Foreign(foreign) => foreign.call(&self.queue),
                 Work::Sequence(sequence) => {
-                    sequence.steps().iter().try_for_each(|s| self.execute(s))
+                    sequence.steps().iter().try_for_each(|step| self.execute(job, step))
                 }
                 _ => {
                     Err(Error::new(ErrorKind::Unsupported, format!("the CPU cannot run {work:?}")))
@@ -47,13 +49,20 @@ impl Executor {
 
     /// # Safety
     /// As for `execute`.
-    unsafe fn launch(&self, launch: &Launch) -> Result<()> {
+    unsafe fn launch(&self, job: &Job, launch: &Launch) -> Result<()> {
         // SAFETY: the caller's promise.
         let groups = unsafe { Groups::new(launch)? };
+        // Failures are kept with the groups.
+        let help = || {
+            _ = job.help(|| {
+                groups.work();
+                Ok(())
+            })
+        };
         match groups.count().min(self.cores as u64) {
             ..=1 => groups.work(),
             threads => self.helpers()?.in_place_scope(|scope| {
-                (1..threads).for_each(|_| scope.spawn(|_| groups.work()));
+                (1..threads).for_each(|_| scope.spawn(|_| help()));
                 groups.work();
             }),
         }

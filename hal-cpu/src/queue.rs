@@ -10,8 +10,8 @@ use hal_core::{Error, ErrorKind, Result};
 use crate::execute::Executor;
 
 enum Step {
-    Run(Job, Arc<Signal>),
-    Mark(Arc<Signal>),
+    Run(Job, Signal),
+    Mark(Signal),
     Wait(Arc<dyn Fence>),
 }
 
@@ -39,10 +39,10 @@ impl CpuQueue {
         self.0.send(step).map_err(|_| Error::new(ErrorKind::Lost, "the queue's thread has ended"))
     }
 
-    fn send_signalled(&self, step: impl FnOnce(Arc<Signal>) -> Step) -> Result<Arc<dyn Fence>> {
-        let signal = Arc::new(Signal::default());
-        self.send(step(signal.clone()))?;
-        Ok(signal)
+    fn send_signalled(&self, step: impl FnOnce(Signal) -> Step) -> Result<Arc<dyn Fence>> {
+        let signal = Signal::default();
+        let fence = signal.fence();
+        self.send(step(signal)).map(|()| fence)
     }
 }
 
@@ -70,7 +70,7 @@ fn serve(backlog: &Receiver<Step>, executor: &Executor, timed: bool) {
                 let outcome = job.run(|work| {
                     let start = timed.then(Instant::now);
                     // SAFETY: `submit`'s caller ordered the job after all that conflicts with it.
-                    unsafe { executor.execute(work)? };
+                    unsafe { executor.execute(&job, work)? };
                     duration = start.map(|start| start.elapsed());
                     Ok(())
                 });

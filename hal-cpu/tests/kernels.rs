@@ -2,6 +2,7 @@
 
 use std::sync::Barrier;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use hal_core::{Access, Buffer, Device, ErrorKind, Grid, LaunchBuilder, Place, Result};
 use hal_cpu::{Group, ModuleBuilder, Read, Shared, Update, Write};
@@ -121,4 +122,18 @@ fn a_vector_is_adopted_in_place() {
     let buffer = hal_cpu::adopt_memory(&cpu(), Place::Pinned, elements).unwrap();
     assert_eq!(buffer.map().unwrap().as_ptr(), address);
     assert_eq!(contents(&buffer), [1, 2, 3]);
+}
+
+#[test]
+fn no_group_can_wait_for_its_own_queue() {
+    let device = cpu();
+    let (queue, cores) = (device.queue().unwrap(), device.properties().compute_units.min(64));
+    let (all_here, own) = (Barrier::new(cores), queue.clone());
+    let wait = launch(&device, Grid::linear(cores as u32, 1), move |_| {
+        all_here.wait();
+        assert_eq!(own.finish().unwrap_err().kind(), ErrorKind::InvalidInput);
+        Ok(())
+    });
+    let event = queue.submit(&hal_cpu::bind(wait).unwrap()).unwrap();
+    event.wait_timeout(Duration::from_secs(30)).unwrap();
 }

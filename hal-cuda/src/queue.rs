@@ -87,9 +87,7 @@ impl CudaQueue {
         let _current = self.context.enter_relaxed()?;
         // SAFETY: the stream is alive.
         unsafe { call!(cuStreamSynchronize(self.stream)) }?;
-        let passed = Signal::default();
-        passed.set(Ok(None));
-        Ok(Arc::new(passed))
+        Ok(Signal::reported(Ok(())))
     }
 }
 

@@ -92,9 +92,7 @@ unsafe impl backend::Queue for OpenClQueue {
         self.context.check()?;
         let Ok(event) = self.enqueue_marker() else {
             self.handle.call("clFinish", cl::finish).map_err(|error| self.context.lose(error))?;
-            let passed = Signal::default();
-            passed.set(Ok(None));
-            return Ok(Arc::new(passed));
+            return Ok(Signal::reported(Ok(())));
         };
         self.flush()?;
         Ok(self.fence(event, Start::Untimed))

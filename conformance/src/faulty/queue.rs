@@ -48,7 +48,7 @@ impl FaultyQueue {
     fn send_signalled(&self, step: impl FnOnce(Arc<Signal>) -> Step) -> Result<Arc<dyn Fence>> {
         let signal = self.controls.signal();
         self.send(step(signal.clone()))?;
-        Ok(signal)
+        Ok(signal.fence())
     }
 }
 

@@ -129,11 +129,7 @@ unsafe impl backend::Queue for BrokenQueue {
     unsafe fn submit(&self, job: &Job) -> Result<Option<Arc<dyn Fence>>> {
         // SAFETY: the caller's promise.
         let submit = || unsafe { self.cpu.submit(job) };
-        let passed = || {
-            let signal = Signal::default();
-            signal.set(Ok(None));
-            Arc::new(signal) as Arc<dyn Fence>
-        };
+        let passed = || Signal::reported(Ok(()));
         match (self.defect, job.work()) {
             (Defect::DropsPitchedCopies, Work::Copy(copy)) if copy.rect.is_some() => {
                 self.marker().map(Some)
@@ -151,7 +147,7 @@ unsafe impl backend::Queue for BrokenQueue {
             (Defect::BlocksOnCopies, Work::Copy(_)) => {
                 submit()?.unwrap().wait().map(|()| Some(passed()))
             }
-            (Defect::NeverReports, _) => Ok(Some(Arc::new(Signal::default()))),
+            (Defect::NeverReports, _) => Ok(Some(Signal::default().fence())),
             _ => submit(),
         }
     }

@@ -34,8 +34,8 @@ impl ToyQueue {
         &self,
         task: impl FnOnce() -> Result<Option<Duration>> + Send + 'static,
     ) -> Result<Arc<dyn Fence>> {
-        let signal = Arc::new(Signal::default());
-        let fence = signal.clone();
+        let signal = Signal::default();
+        let fence = signal.fence();
         // The task, and the job in it, are gone before the fence reports.
         let sent = self.tasks.send(Box::new(move || signal.set(task())));
         sent.map_err(|_| Error::new(ErrorKind::Lost, "the queue's thread has ended"))?;

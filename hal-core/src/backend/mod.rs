@@ -197,7 +197,9 @@ pub unsafe trait Queue: Any + Send + Sync {
 /// while a queue still waits for it.
 ///
 /// # Safety
-/// It reports as [`Queue`] says. If it cannot tell whether the device has let go, it reports `Lost`.
+/// - It reports as [`Queue`] says. If it cannot tell whether the device has let go, it reports
+///   `Lost`.
+/// - Users can reach it and downcast it, so no safe, public method changes what it reports.
 pub unsafe trait Fence: Any + Send + Sync {
     /// The outcome, if there is one yet. Does not block.
     fn poll(&self) -> Option<Result<()>>;
@@ -214,7 +216,8 @@ pub unsafe trait Fence: Any + Send + Sync {
     }
 }
 
-/// Loaded code. The core keeps it alive for as long as any of its kernels.
+/// Loaded code. The core keeps it alive for as long as any of its kernels, but safe code that calls
+/// [`Device::build`] itself may not: a kernel whose `check` uses the module has to hold it.
 pub trait Module: Any + Send + Sync {
     /// Finds a kernel by name.
     ///

@@ -51,8 +51,17 @@ impl Job {
         }
         self.plan.check_not_lost()?;
         self.plan.check_inputs()?;
+        self.help(|| run(self.work()))
+    }
+
+    /// Does a share of [`run`](Self::run)'s work on another thread. User code in it that would wait
+    /// for the job's own queue then gets an error there too, and does not hang.
+    ///
+    /// # Errors
+    /// `Failed`, if `share` returns an error or panics.
+    pub fn help(&self, share: impl FnOnce() -> Result<()>) -> Result<()> {
         self.timeline
-            .inside(|| catch_unwind(AssertUnwindSafe(|| run(self.work()))))
+            .inside(|| catch_unwind(AssertUnwindSafe(share)))
             .unwrap_or_else(|payload| Err(Error::from_panic("the kernel", payload)))
             .map_err(|error| error.with_kind(ErrorKind::Failed))
     }

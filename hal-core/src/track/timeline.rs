@@ -123,9 +123,7 @@ impl Timeline {
         let fence = self.backend.marker().unwrap_or_else(|error| {
             let error = error.with_kind(ErrorKind::Lost);
             self.device.note(&error);
-            let lost = Signal::default();
-            lost.set(Err(error));
-            Arc::new(lost)
+            Signal::reported(Err(error))
         });
         lock(&self.pending).newest().fence = Some(fence);
     }

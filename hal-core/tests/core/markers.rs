@@ -70,9 +70,7 @@ unsafe impl backend::Queue for Diary {
 
     fn marker(&self) -> Result<Arc<dyn Fence>> {
         self.note('m')?;
-        let passed = Signal::default();
-        passed.set(Ok(None));
-        Ok(Arc::new(passed))
+        Ok(Signal::reported(Ok(())))
     }
 
     fn wait(&self, _: &Arc<dyn Fence>) -> Result<()> {
@@ -134,4 +132,5 @@ fn copies_between_unrelated_devices_go_through_the_host() {
     );
     queue.copy_2d(&ours, &theirs, hal_core::Rect::new(2, 2).pitches(2, 3)).unwrap().wait().unwrap();
     assert_eq!(*theirs.map().unwrap(), [1, 2, 0, 3, 4, 0]);
+    queue.copy_2d(&ours, &theirs, hal_core::Rect::new(usize::MAX, 0)).unwrap();
 }
