@@ -21,7 +21,9 @@ use crate::{Device, Error, ErrorKind, Queue, Result};
 /// - [`Lost`](ErrorKind::Lost): the device is gone, and the command's memory with it.
 ///
 /// Whichever thread learns of an outcome releases what the command held and wakes its futures, so
-/// do not wait or poll while holding a lock that a destructor or a waker may take.
+/// do not wait or poll while holding a lock that a destructor or a waker may take. That thread
+/// may be a queue's own, so a waker, or the destructor of what a kernel captured, must not wait for
+/// other commands.
 pub struct Event {
     op: Arc<Op>,
     /// Whether this handle asks for a native event that covers no later command.

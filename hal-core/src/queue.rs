@@ -51,7 +51,8 @@ impl Queue {
     ///
     /// # Errors
     /// `InvalidInput` for another device's command; `InUse` if it conflicts with a live mapping;
-    /// the known failure of a command that was to write one of its inputs; or the driver's.
+    /// the known failure of a command that was to write one of its inputs; or the driver's. If
+    /// a foreign call, a sequence or a pitched copy is refused part-way, its outputs carry the error.
     #[inline]
     pub fn submit(&self, command: &Command) -> Result<Event> {
         self.submit_after(command, &[])

@@ -30,7 +30,8 @@ pub enum Access {
     Write,
     /// It reads and writes, or writes only some elements.
     Update,
-    /// The buffer is only kept alive. Ordering its uses is up to whoever binds the command.
+    /// The buffer is only kept alive. Ordering its uses is up to whoever binds the command, and so
+    /// is waiting for a pooled buffer's earlier tenant, which any tracked use does.
     Untracked,
 }
 

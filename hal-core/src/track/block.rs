@@ -1,11 +1,10 @@
-//! One driver allocation, and which of its bytes failed commands have left in doubt.
+//! One driver allocation.
 
-use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
-use super::{Deferred, lock};
-use crate::backend::{Memory, Span};
+use super::Deferred;
+use super::damage::Ledger;
+use crate::backend::Memory;
 use crate::{Error, Place, Result};
 
 static IS_ANY_LOST: AtomicBool = AtomicBool::new(false);
@@ -14,29 +13,21 @@ pub(crate) struct Block {
     memory: Deferred<dyn Memory>,
     pub(crate) place: Place,
     lost: OnceLock<Error>,
-    /// Spares healthy memory the lock.
-    is_damaged: AtomicBool,
-    /// Disjoint ranges.
-    damage: Mutex<Vec<Damage>>,
-}
-
-#[derive(Clone)]
-struct Damage {
-    range: Range<usize>,
-    /// The next tenant of a lease does not inherit the failure.
-    tenant: u64,
-    cause: Error,
+    /// As of the commands that have been retired.
+    pub(super) damage: Ledger,
+    /// As of the commands that have been submitted, counting only failures known at once. A driver
+    /// cannot skip a command once it has it, so a reader of these bytes has to be refused.
+    pub(super) foreseen_damage: Ledger,
 }
 
 impl Block {
     pub(crate) fn new(memory: Deferred<dyn Memory>, place: Place) -> Arc<Self> {
-        let is_damaged = AtomicBool::new(false);
         Arc::new(Self {
             memory,
             place,
             lost: OnceLock::new(),
-            is_damaged,
-            damage: Mutex::default(),
+            damage: Ledger::default(),
+            foreseen_damage: Ledger::default(),
         })
     }
 
@@ -62,50 +53,5 @@ impl Block {
     #[inline]
     pub(crate) fn check_not_lost(&self) -> Result<()> {
         self.lost.get().map_or(Ok(()), |cause| Err(cause.clone()))
-    }
-}
-
-impl Span {
-    /// Fails with the error of the command that was to write any of these bytes.
-    #[inline]
-    pub(crate) fn check_undamaged(&self) -> Result<()> {
-        if !self.block.is_damaged.load(Ordering::Acquire) {
-            return Ok(());
-        }
-        let damage = lock(&self.block.damage);
-        let found = damage.iter().find(|damage| {
-            damage.tenant == self.tenant
-                && damage.range.start.max(self.range.start) < damage.range.end.min(self.range.end)
-        });
-        found.map_or(Ok(()), |damage| Err(damage.cause.clone()))
-    }
-
-    /// Records how a write over all these bytes ended.
-    #[inline]
-    pub(crate) fn record_write(&self, outcome: &Result<()>) {
-        if outcome.is_err() || self.block.is_damaged.load(Ordering::Acquire) {
-            self.replace_damage(outcome);
-        }
-    }
-
-    #[cold]
-    fn replace_damage(&self, outcome: &Result<()>) {
-        let mut damage = lock(&self.block.damage);
-        let mut rest = Vec::new();
-        for old in damage.iter() {
-            let below = old.range.start..old.range.end.min(self.range.start);
-            let above = old.range.start.max(self.range.end)..old.range.end;
-            rest.extend([below, above].map(|range| Damage { range, ..old.clone() }));
-        }
-        if let Err(cause) = outcome {
-            rest.push(Damage {
-                range: self.range.clone(),
-                tenant: self.tenant,
-                cause: cause.clone(),
-            });
-        }
-        rest.retain(|damage| !damage.range.is_empty());
-        self.block.is_damaged.store(!rest.is_empty(), Ordering::Release);
-        *damage = rest;
     }
 }

@@ -4,6 +4,7 @@
 //! block's damage. Wakers and the destructors of users' values run after all are released.
 
 mod block;
+mod damage;
 mod fork;
 mod handle;
 mod job;

@@ -60,17 +60,35 @@ impl Plan {
 
     /// Meaningful once every earlier writer of the inputs has been retired.
     pub(crate) fn check_inputs(&self) -> Result<()> {
-        let mut inputs = self.effects.iter().filter(|(_, effect)| effect.reads());
-        inputs.try_for_each(|(span, _)| span.check_undamaged())
+        self.inputs().try_for_each(|span| span.block.damage.check(span))
+    }
+
+    /// Meaningful once the back end has taken or refused every earlier writer of the inputs.
+    pub(crate) fn foresee_inputs(&self) -> Result<()> {
+        self.inputs().try_for_each(|span| span.block.foreseen_damage.check(span))
     }
 
     /// Records the outcome of a command that may have started.
     pub(crate) fn record_outputs(&self, outcome: &Result<()>) {
-        for (span, effect) in &self.effects {
-            if *effect == Effect::Overwrite || (effect.mode() == Mode::Write && outcome.is_err()) {
-                span.record_write(outcome);
-            }
-        }
+        self.outputs(outcome).for_each(|span| span.block.damage.record(span, outcome));
+    }
+
+    /// Records whether the back end took the command whole, or refused it part-way.
+    pub(crate) fn foresee_outputs(&self, outcome: &Result<()>) {
+        self.outputs(outcome).for_each(|span| span.block.foreseen_damage.record(span, outcome));
+    }
+
+    fn inputs(&self) -> impl Iterator<Item = &Span> {
+        self.effects.iter().filter(|(_, effect)| effect.reads()).map(|(span, _)| span)
+    }
+
+    /// A failure damages all that was to be written, and success repairs what was overwritten.
+    fn outputs(&self, outcome: &Result<()>) -> impl Iterator<Item = &Span> {
+        let has_failed = outcome.is_err();
+        let decided = self.effects.iter().filter(move |(_, effect)| {
+            *effect == Effect::Overwrite || (has_failed && effect.mode() == Mode::Write)
+        });
+        decided.map(|(span, _)| span)
     }
 
     pub(crate) fn lose_memory(&self, cause: &Error) {

@@ -112,7 +112,8 @@ impl Timeline {
             let mut outcome = self.conclude(&entry, &proof.outcome);
             if entry.plan.reports_failures {
                 outcome = outcome.and_then(|duration| pending.report_failures().map(|()| duration));
-            } else if outcome.is_err() {
+            } else if outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::Cancelled) {
+                // A cancelled command only echoes a failure that is reported in its own right.
                 pending.note_failure(&entry.op);
             }
             _ = entry.op.outcome.set(outcome);
@@ -159,10 +160,8 @@ impl Pending {
     }
 
     fn report_failures(&mut self) -> Result<()> {
-        let unreported =
+        let mut unreported =
             self.failures.drain(..).filter(|op| !op.is_reported.load(Ordering::Relaxed));
-        let mut errors = unreported.filter_map(|op| op.outcome.get()?.clone().err());
-        // A cancelled command only echoes a failure that is reported in its own right.
-        errors.find(|error| error.kind() != ErrorKind::Cancelled).map_or(Ok(()), Err)
+        unreported.find_map(|op| op.outcome.get()?.clone().err()).map_or(Ok(()), Err)
     }
 }

@@ -94,6 +94,8 @@ impl Timeline {
         if let Some(unfenced) = self.wait_natively(&waits)? {
             return Ok(Err(unfenced));
         }
+        // Only now: a writer on another queue has no fence until it has been taken or refused.
+        plan.foresee_inputs()?;
         let op = self.push(plan, &parents)?;
         turn.remember(waits);
         trackers.iter_mut().for_each(|(tracker, mode)| tracker.record(&op, *mode));
@@ -152,16 +154,24 @@ impl Timeline {
     /// since later ones rely on it to order them after the uses that it replaced.
     fn enqueue(&self, turn: &mut Turn, job: Job) -> Result<Arc<Op>> {
         if job.plan.work.is_none() {
+            job.plan.foresee_outputs(&Ok(()));
             self.place_marker(turn);
             return Ok(job.op);
         }
         // SAFETY: `Queue::submit` checked the devices, the entry holds the plan until a fence
         // reports, and `enter` ordered the command after all conflicts.
         match self.inside(|| unsafe { self.backend.submit(&job) }) {
-            Ok(None) => {}
-            Ok(fence) => lock(&self.pending).newest().fence = fence,
+            Ok(fence) => {
+                job.plan.foresee_outputs(&Ok(()));
+                if fence.is_some() {
+                    lock(&self.pending).newest().fence = fence;
+                }
+            }
             Err(error) => {
                 self.device.note(&error);
+                if job.plan.has_parts() {
+                    job.plan.foresee_outputs(&Err(error.clone()));
+                }
                 job.op.is_reported.store(true, Ordering::Relaxed);
                 lock(&self.pending).newest().refusal = Some(error.clone());
                 self.place_marker(turn);

@@ -66,6 +66,20 @@ fn finish_reports_a_failure_once_and_only_if_nobody_saw_it() {
 }
 
 #[test]
+fn cancelled_commands_do_not_crowd_a_failure_out_of_finish() {
+    let (device, queue) = cpu();
+    let (other, buffer) = (device.queue().unwrap(), device.alloc::<u8>(1).unwrap());
+    let gate = hold(&other);
+    let parent = [other.submit(&failing_write(&buffer)).unwrap()];
+    for _ in 0..100 {
+        queue.submit_after(&Command::fill(&buffer, 1).unwrap(), &parent).unwrap();
+    }
+    queue.submit(&failing_write(&buffer)).unwrap();
+    drop(gate);
+    assert_fails(queue.finish(), ErrorKind::Failed, "boom");
+}
+
+#[test]
 fn a_kernel_cannot_claim_that_the_device_is_lost_or_that_it_did_not_run() {
     let (device, queue) = cpu();
     let buffer = device.alloc::<u8>(1).unwrap();

@@ -1,10 +1,10 @@
 //! Each driver call fails in turn.
 
 use fake_cuda::isolated;
-use hal_core::{Command, ErrorKind, Grid, Place, Rect, Result};
+use hal_core::{Command, Error, ErrorKind, Grid, Place, Rect, Result};
 
 use crate::interop::foreign_copy;
-use crate::support::{UNKNOWN, add, assert_fails, kernel};
+use crate::support::{UNKNOWN, add, assert_fails, kernel, with_device};
 
 /// Their failure need not reach the user. Those that give something back have nobody to report to,
 /// destructors enter the context a second time, and a queue without an event is drained instead.
@@ -110,5 +110,30 @@ fn an_event_that_cannot_be_asked_about_loses_the_device() {
             assert!(buffer.is_lost());
             driver.hold(false);
         }
+    });
+}
+
+#[test]
+fn nothing_reads_what_a_refused_call_was_to_write_until_it_is_overwritten() {
+    isolated(|| {
+        with_device(|driver, device| {
+            let (queue, other) = (device.queue()?, device.queue()?);
+            let (output, copy) = (device.alloc::<u32>(2)?, device.alloc(2)?);
+            let refuse = Command::foreign(&device).write(&output);
+            // SAFETY: the call enqueues nothing.
+            let refuse = unsafe { refuse.bind(|_| Err(Error::new(ErrorKind::Failed, "refused"))) }?;
+            // Nothing ends, so only what is known at submission can keep a reader away.
+            driver.hold(true);
+            queue.fill(&copy, 0)?;
+            assert_fails(queue.submit(&refuse), ErrorKind::Failed, &["refused"]);
+            for (queue, half) in [(&queue, 0..1), (&other, 1..2)] {
+                assert_fails(queue.copy(&output, &copy), ErrorKind::Failed, &["refused"]);
+                queue.fill(&output.slice(half)?, 7)?;
+            }
+            queue.copy(&output, &copy)?;
+            driver.hold(false);
+            assert_eq!(queue.read_to_vec(&copy)?, [7, 7]);
+            Ok(())
+        });
     });
 }
