@@ -25,7 +25,7 @@ const LOG_BYTES: usize = 64 << 10;
 const INLINE_ARGUMENTS: usize = 16;
 
 pub(crate) struct CudaModule {
-    pub module: Owned<CUmodule>,
+    pub module: Arc<Owned<CUmodule>>,
     image: Image,
 }
 
@@ -48,7 +48,7 @@ impl CudaModule {
             let loaded = get!(cuModuleLoadDataEx(_, image.as_ptr(), count, names, values));
             Owned::new(context, loaded.map_err(|error| with_log(error, &log))?)
         };
-        Ok(Self { module, image })
+        Ok(Self { module: Arc::new(module), image })
     }
 }
 
@@ -59,7 +59,7 @@ impl backend::Module for CudaModule {
         // SAFETY: the module is alive. This also loads a lazily loaded kernel, which would
         // otherwise wait for running ones when it is first launched.
         match unsafe { get!(cuModuleGetFunction(_, self.module.get(), symbol.as_ptr())) } {
-            Ok(function) => Ok(Box::new(CudaKernel::new(context, function)?)),
+            Ok(function) => Ok(Box::new(CudaKernel::new(&self.module, function)?)),
             Err(error) if has_status(&error, CUresult::CUDA_ERROR_NOT_FOUND) => {
                 Err(error.context(format!("the module has no `extern \"C\"` kernel `{name}`")))
             }
@@ -74,7 +74,7 @@ impl backend::Module for CudaModule {
 
 pub(crate) struct CudaKernel {
     pub function: CUfunction,
-    context: Arc<Context>,
+    module: Arc<Owned<CUmodule>>,
     /// The size of each parameter, if the driver tells.
     parameters: Option<Vec<usize>>,
     max_threads: u32,
@@ -91,7 +91,8 @@ unsafe impl Sync for CudaKernel {}
 
 impl CudaKernel {
     /// The context is current.
-    fn new(context: &Arc<Context>, function: CUfunction) -> Result<Self> {
+    fn new(module: &Arc<Owned<CUmodule>>, function: CUfunction) -> Result<Self> {
+        let context = module.context();
         // SAFETY: the function is alive.
         let ask =
             |which| unsafe { get!(cuFuncGetAttribute(_, which, function)) }.map(i32::cast_unsigned);
@@ -100,7 +101,7 @@ impl CudaKernel {
         let static_bytes = ask(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
         Ok(Self {
             function,
-            context: context.clone(),
+            module: module.clone(),
             parameters: parameter_sizes(function)?,
             max_threads: ask(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
             default_shared_bytes: ask(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)? as usize,
@@ -118,9 +119,9 @@ impl CudaKernel {
             return Err(invalid(message));
         }
         if bytes > self.default_shared_bytes && !self.has_opted_in.load(Ordering::Acquire) {
-            let _current = self.context.enter_relaxed()?;
+            let _current = self.module.context().enter_relaxed()?;
             let limit = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-            // SAFETY: the core keeps the module alive with its kernels.
+            // SAFETY: the kernel keeps its module loaded.
             unsafe { call!(cuFuncSetAttribute(self.function, limit, most as i32)) }?;
             self.has_opted_in.store(true, Ordering::Release);
         }

@@ -14,7 +14,7 @@ pub(crate) struct Context {
     pub index: usize,
     pub device: CUdevice,
     pub handle: CUcontext,
-    pub(super) stalls: Stalls,
+    pub(super) stalls: Arc<Stalls>,
 }
 
 // SAFETY: a context can be current on any number of threads at once.
@@ -28,7 +28,7 @@ impl Context {
         let device = unsafe { get!(cuDeviceGet(_, index as i32)) }?;
         // SAFETY: the device is the driver's, and `drop` balances the call.
         let handle = unsafe { get!(cuDevicePrimaryCtxRetain(_, device)) }?;
-        Ok(Arc::new(Self { index, device, handle, stalls: Stalls::default() }))
+        Ok(Arc::new(Self { index, device, handle, stalls: Stalls::of_device(index) }))
     }
 
     pub(crate) fn attribute(&self, attribute: CUdevice_attribute) -> Result<u32> {

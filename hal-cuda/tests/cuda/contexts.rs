@@ -104,9 +104,11 @@ fn nothing_is_freed_while_a_kernel_waits_for_the_host() {
     isolated(|| {
         with_device(|driver, device| {
             let (words, spare) = (hal_cuda::alloc_managed(&device, 1)?, device.alloc::<u8>(1)?);
+            let second = hal_cuda::open(0)?;
             let running = device.queue()?.submit(&linger(&words)?)?;
-            drop(spare);
+            drop((spare, second.alloc::<u8>(1)?));
             device.reclaim();
+            second.reclaim();
             assert_fails(running.try_wait(), ErrorKind::WouldBlock, &[]);
             assert_eq!(driver.take_calls().get("cuMemFree_v2"), None);
             words.words()[0].store(1, Ordering::Release);

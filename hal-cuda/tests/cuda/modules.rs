@@ -163,3 +163,17 @@ fn a_cubin_loads_only_whole_and_on_its_own_architecture() {
         });
     });
 }
+
+#[test]
+fn a_kernel_taken_straight_from_the_back_end_keeps_its_module() {
+    isolated(|| {
+        with_device(|_, device| {
+            let module = device.backend().build(Code::Binary(PTX.as_bytes()), &[])?;
+            let orphan = module.kernel("relay")?;
+            drop(module);
+            // So much shared memory has the check call the driver with the function.
+            let launch = kernel(&device, "relay")?.launch(Grid::linear(1, 1));
+            orphan.check(launch.shared_memory(64 << 10).null().value(0u32).as_launch())
+        });
+    });
+}
