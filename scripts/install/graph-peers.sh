@@ -8,10 +8,4 @@ if [[ ! -e "$taskflow/include/taskflow/taskflow.hpp" ]]; then
     micromamba create --yes --quiet --no-deps --prefix "$taskflow" --channel conda-forge taskflow=4
 fi
 
-packages=(g++ libtbb-dev)
-if ! dpkg --status "${packages[@]}" >/dev/null 2>&1; then
-    as_root=()
-    [[ $EUID -eq 0 ]] || as_root=(sudo)
-    "${as_root[@]}" apt-get update --quiet
-    "${as_root[@]}" apt-get install --yes --quiet --no-install-recommends "${packages[@]}"
-fi
+"$(dirname "$0")/apt.sh" g++ libtbb-dev

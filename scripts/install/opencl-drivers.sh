@@ -4,7 +4,8 @@ set -euo pipefail
 
 tools="${XPUHAL_TOOLS:-$HOME/.cache/xpuhal}"
 
-"$(dirname "$0")/opencl.sh" mesa-opencl-icd libclc-15 oclgrind
+"$(dirname "$0")/opencl.sh"
+"$(dirname "$0")/apt.sh" mesa-opencl-icd libclc-15 oclgrind
 
 if [[ ! -e "$tools/pocl-7/installed" ]]; then
     rm -rf "$tools/pocl-7"

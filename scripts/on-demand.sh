@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# The checks that are too slow for CI. It installs what they need, and takes about an hour.
+#
+#   on-demand.sh [CHECK...]    by default, all of them
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+check() {
+    case $1 in
+    sanitizers) scripts/install/targets.sh && scripts/checks/sanitizers.sh ;;
+    loom) LOOM_MAX_PREEMPTIONS=3 scripts/checks/loom.sh ;;
+    opencl) scripts/checks/opencl-drivers.sh ;;
+    mpi) scripts/install/mpi.sh && scripts/install/opencl.sh && scripts/checks/mpi.sh tests programs hosts large ;;
+    ascend) scripts/checks/ascend-headers.sh ;;
+    soak) XPUHAL_SOAK_SECONDS=600 cargo test --workspace --test soak -- --nocapture ;;
+    package) scripts/install/apt.sh jq && scripts/checks/package.sh ;;
+    *) echo "there is no check named $1" >&2 && false ;;
+    esac
+}
+
+(($#)) || set -- sanitizers loom opencl mpi ascend soak package
+failed=()
+for name; do
+    echo "==== $name"
+    check "$name" || failed+=("$name")
+done
+
+if ((${#failed[@]})); then
+    echo "failed: ${failed[*]}" >&2
+    exit 1
+fi
+echo "passed: $*"
