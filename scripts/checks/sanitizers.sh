@@ -10,7 +10,7 @@ features=xpuhal/sync,xpuhal/pool,xpuhal/events,xpuhal/channel,xpuhal/rma
 
 library="${XPUHAL_TOOLS:-$HOME/.cache/xpuhal}/rust-src-$(rustc --version | cut -d ' ' -f 2)/lib/rustlib/src/rust/library"
 [[ ! -d $library ]] || export __CARGO_TESTS_ONLY_SRC_ROOT="$library"
-export RUSTC_BOOTSTRAP=1
+export RUSTC_BOOTSTRAP=1 XPUHAL_ROUNDS=0..500
 # Tests forget handles and lose devices on purpose, and some ask for more memory than there is.
 export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
 export TSAN_OPTIONS=allocator_may_return_null=1:die_after_fork=0
