@@ -1,5 +1,6 @@
 //! One driver allocation.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use super::Deferred;
