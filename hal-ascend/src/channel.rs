@@ -175,12 +175,13 @@ impl backend::Channel for Channel {
             let rule = format!("a plain channel receives only under a {RECEIVE_PREFIX} name");
             return Err(invalid(rule));
         }
+        let spare = lock(&self.spare).take();
+        let mut set = spare.map_or_else(|| native.dataset(), Ok)?;
         // Whether the driver remembers a stop is not documented, and nothing else ends the call.
+        // So this check comes as late as it can.
         if self.is_plain && self.is_stopped.load(Ordering::SeqCst) {
             return Err(Error::new(ErrorKind::Closed, "the channel was stopped"));
         }
-        let spare = lock(&self.spare).take();
-        let mut set = spare.map_or_else(|| native.dataset(), Ok)?;
         let message = native.receive(&mut set, timeout).and_then(|()| decode(set.items()?));
         if !self.is_plain {
             let _older = lock(&self.spare).replace(set);
