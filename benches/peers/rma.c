@@ -14,8 +14,8 @@ enum { LEN = 1 << 17, SCATTERED = 10000 };
 static int rank, size;
 static MPI_Win window;
 static uint64_t *own;
-static uint64_t numbers[LEN];
-static double ones[LEN];
+static _Alignas(64) uint64_t numbers[LEN];
+static _Alignas(64) double ones[LEN];
 static MPI_Aint places[SCATTERED];
 
 static void require(int holds) {

@@ -8,7 +8,7 @@
 #   hosts       the suite across two network namespaces, as two hosts; needs root
 #   large       counts past 2^31; needs 10 GiB
 #
-# MPIS="mpich" narrows it to one MPI.
+# MPIS=mpich narrows it to one MPI, and ONLY=atomics to the tests with that in their name.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
@@ -24,8 +24,8 @@ over_tcp() {
 # Runs the suite with the given command as its mpirun.
 suite() {
     echo "== $1"
-    XPUHAL_TEST_MPIRUN=$1 cargo test --package hal-rma --features mpi --test rma -- \
-        --test-threads 1 --skip processes:: "${@:2}"
+    XPUHAL_TEST_MPIRUN=$1 cargo test --package hal-rma --no-default-features --features mpi --test rma -- \
+        --test-threads 1 --skip processes:: "${@:2}" "${ONLY:-}"
 }
 
 part_tests() {

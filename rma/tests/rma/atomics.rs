@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::fmt::Debug;
 
 use hal_rma::{
@@ -147,6 +148,25 @@ fn small_and_large_accumulates_lose_nothing() {
         let sums = window.into_vec()?;
         assert!(world.rank() != 0 || sums[2046..2050] == [90.0, 990.0, 990.0, 90.0]);
         Ok(())
+    });
+}
+
+#[test]
+fn racing_for_the_greatest_pair_loses_no_update() {
+    everywhere(3, |world| {
+        let window = Window::<LocF64>::allocate(world, 1)?;
+        let epoch = window.lock_all()?;
+        let mut beaten = Vec::new();
+        for round in 1..=rounds() {
+            let mine = LocF64::new((3 * round + world.rank()) as f64, world.rank() as i32);
+            let previous = epoch.fetch_and_op(mine, 0, 0, Op::MaxLoc)?.value;
+            beaten.extend((previous < mine.value).then_some(previous as usize));
+        }
+        let beaten = world.all_gather_slices(&beaten)?.concat();
+        assert_eq!(beaten.iter().collect::<BTreeSet<_>>().len(), beaten.len());
+        assert_eq!(epoch.get_one(0, 0)?, LocF64::new((3 * rounds() + 2) as f64, 2));
+        epoch.unlock()?;
+        window.free()
     });
 }
 

@@ -16,6 +16,12 @@ pub(super) const CASES: &[Case] =
     cases!["put-8b", "fetch-add", "put-1mib", "fetch-add-sleeping-target", "scatter-add"];
 
 fn contest(case: &str) -> Result<Contest> {
-    let ours = ours(case, 2, Some(mpirun("openmpi", OVER_TCP, 2)))?;
-    Ok(Contest::new(ours).optional_peer("direct", peer("openmpi", OVER_TCP, case, 2)))
+    let ours = |case| ours(case, 2, Some(mpirun("openmpi", OVER_TCP, 2)));
+    let contest =
+        Contest::new(ours(case)?).optional_peer("direct", peer("openmpi", OVER_TCP, case, 2));
+    if case != "fetch-add-sleeping-target" {
+        return Ok(contest);
+    }
+    let mut idle = ours("idle")?;
+    Ok(contest.figure("idle_percent_of_a_core", move || Ok(idle(1000)?.as_secs_f64() * 100.0)))
 }

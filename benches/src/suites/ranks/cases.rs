@@ -2,7 +2,7 @@
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::{fs, io, thread};
 
 use hal_rma::{Access, Comm, Compare, Layout, LockMode, Op, Result, Signal, Window};
 
@@ -26,7 +26,7 @@ pub(super) fn serve(world: &Comm, case: &str) -> Result<()> {
         random as usize >> 15
     });
     let mut rank =
-        Rank { world, numbers: vec![1; LEN], ones: vec![1.0; LEN], places: places.collect() };
+        Rank { world, numbers: aligned(1), ones: aligned(1.0), places: places.collect() };
     for turn in 1.. {
         match next_count(world, &doorbell, turn)? {
             0 => break,
@@ -34,6 +34,13 @@ pub(super) fn serve(world: &Comm, case: &str) -> Result<()> {
         }
     }
     doorbell.free().and(window.free())
+}
+
+/// On a cache line, as the peer's arrays are.
+fn aligned<T: Copy>(value: T) -> &'static mut [T] {
+    let spacious = vec![value; LEN + 8].leak();
+    let skipped = spacious.as_ptr().align_offset(64);
+    &mut spacious[skipped..][..LEN]
 }
 
 /// Waits without spinning or a progress thread, which would disturb the other side's turn.
@@ -57,8 +64,8 @@ fn next_count(world: &Comm, doorbell: &Window<u8>, turn: u64) -> Result<u64> {
 
 struct Rank<'a> {
     world: &'a Comm,
-    numbers: Vec<u64>,
-    ones: Vec<f64>,
+    numbers: &'a mut [u64],
+    ones: &'a [f64],
     places: Vec<usize>,
 }
 
@@ -76,6 +83,7 @@ impl Rank<'_> {
             (None, _) => self.synchronise(window, case, count)?,
             (Some(epoch), "fetch-add-contended") => fetch_add(epoch, count)?,
             (Some(epoch), "fetch-add-sleeping-target") => took = Some(self.wake(epoch, count)?),
+            (_, "idle") => took = Some(idle(count)),
             (Some(epoch), _) if world.rank() == 0 => self.operate(epoch, case, count)?,
             _ => {}
         }
@@ -115,13 +123,13 @@ impl Rank<'_> {
             }
             "put-1mib" | "put-1mib-in-place" => repeat(epoch, count, |number| {
                 self.numbers[0] = number;
-                epoch.put(&self.numbers, 1, 0)
+                epoch.put(&*self.numbers, 1, 0)
             }),
             "accumulate-4kib" => {
                 repeat(epoch, count, |_| floats.accumulate(&self.ones[..512], 1, 0, Op::Sum))
             }
             "accumulate-1mib" => {
-                repeat(epoch, count, |_| floats.accumulate(&self.ones, 1, 0, Op::Sum))
+                repeat(epoch, count, |_| floats.accumulate(self.ones, 1, 0, Op::Sum))
             }
             "scatter-add" => repeat(epoch, count, |_| {
                 self.places.iter().try_for_each(|at| floats.accumulate(&[1.0], 1, *at, Op::Sum))
@@ -195,10 +203,25 @@ fn fetch_add(epoch: &Access<'_, u64>, count: u64) -> Result<()> {
     repeat(epoch, count, |_| epoch.fetch_and_op(1, 1, 0, Op::Sum))
 }
 
+/// The processor time that this process's threads use while its program sleeps for `milliseconds`.
+fn idle(milliseconds: u64) -> Duration {
+    let used = || -> u64 {
+        let tasks = fs::read_dir("/proc/self/task").expect("Linux").flatten();
+        let reports =
+            tasks.filter_map(|task| fs::read_to_string(task.path().join("schedstat")).ok());
+        reports.filter_map(|report| report.split(' ').next()?.parse::<u64>().ok()).sum()
+    };
+    // The progress thread of the turn before has to end first, as its time goes with it.
+    thread::sleep(Duration::from_millis(20));
+    let before = used();
+    thread::sleep(Duration::from_millis(milliseconds));
+    Duration::from_nanos(used().saturating_sub(before))
+}
+
 fn check(own: &[u64], case: &str, count: u64) {
     let sum = || own.iter().map(|bits| f64::from_bits(*bits)).sum::<f64>() as u64;
     let (found, each) = match case {
-        "get-8b" => (own[0], 0),
+        "get-8b" | "idle" => (own[0], 0),
         "fetch-add-contended" => (own[0], 2),
         "accumulate-4kib" => (sum(), 512),
         "accumulate-1mib" => (sum(), LEN),

@@ -1,6 +1,7 @@
 //! Accumulates that an MPI gets wrong, done in another way.
 //!
-//! MPICH 4.0 compares unsigned integers as signed ones, and Open MPI 4.1 aborts on `MPI_SHORT_INT`.
+//! MPICH 4.0 compares unsigned integers as signed ones, and Open MPI 4.1 aborts on the pairs that
+//! have padding.
 
 use std::sync::OnceLock;
 
@@ -10,7 +11,8 @@ use super::library::enter;
 use super::sys::{self, call};
 use crate::combine::combine;
 use crate::element::{Kind, Op};
-use crate::transport::{Action, Span, Transport};
+use crate::error::zeroed;
+use crate::transport::{Action, Completion, Limit, Span, Transport, Update, Word};
 
 /// The signed kind of the same size, if this MPI would get `op` on `kind` wrong.
 #[inline]
@@ -46,18 +48,46 @@ pub(super) fn flip_signs(data: &mut [u8], kind: Kind) {
 #[inline]
 pub(super) fn is_affected(action: &Action<'_>) -> Result<bool> {
     match *action {
-        Action::Accumulate { kind: Kind::LocI16, .. } => Ok(true),
+        Action::Accumulate { kind, .. } if is_padded(kind) => Ok(true),
         Action::Accumulate { kind, op, .. } => Ok(mistaken_for(kind, op)?.is_some()),
         _ => Ok(false),
     }
 }
 
-/// Does an accumulate by compare-and-swap, an element at a time.
+#[inline]
+fn is_padded(kind: Kind) -> bool {
+    matches!(kind, Kind::LocI16 | Kind::LocI64 | Kind::LocF64)
+}
+
+/// Does an affected accumulate. `latch` is a control word of the target that has no other use.
 pub(super) fn emulate(
     window: &dyn Transport,
+    latch: Word,
     span: &Span<'_>,
-    mut action: Action<'_>,
+    action: Action<'_>,
 ) -> Result<()> {
+    if !matches!(action, Action::Accumulate { kind, .. } if is_padded(kind)) {
+        return swap_each(window, span, action);
+    }
+    // These are too wide to swap, but every accumulate of their kind comes this way.
+    while window.update(latch, Update::CompareSwap { expected: 0, new: 1 })? != 0 {
+        window.wait(latch, &|held| held == 0, Limit::default())?;
+    }
+    let done = rewrite(window, span, action);
+    done.and(window.update(latch, Update::CompareSwap { expected: 1, new: 0 }).map(drop))
+}
+
+fn rewrite(window: &dyn Transport, span: &Span<'_>, action: Action<'_>) -> Result<()> {
+    let (mut copy, writes) = (zeroed(span.len)?, action.writes());
+    window.perform(span, Action::Get(&mut copy))?;
+    action.apply(&mut copy);
+    if writes {
+        window.perform(span, Action::Put(&copy))?;
+    }
+    window.flush(Some(span.rank), Completion::AtTarget)
+}
+
+fn swap_each(window: &dyn Transport, span: &Span<'_>, mut action: Action<'_>) -> Result<()> {
     span.for_each_piece(action.alignment(), 1, |runs, packed| {
         let Action::Accumulate { kind, op, operands, previous } = action.part(packed) else {
             unreachable!("only accumulates are affected")
@@ -68,7 +98,6 @@ pub(super) fn emulate(
         loop {
             let (mut new, mut found) = (expected.clone(), expected.clone());
             combine(kind, op, &mut new, operands);
-            let kind = if kind == Kind::LocI16 { Kind::U64 } else { kind };
             let swap =
                 Action::CompareSwap { kind, expected: &expected, new: &new, previous: &mut found };
             window.perform(&element, swap)?;

@@ -36,6 +36,8 @@ pub(super) struct MpiWindow {
     /// The address of each part that lies in this process.
     bases: Bases,
     model: MemoryModel,
+    /// The index of a control word beyond those that were asked for.
+    spare_word: usize,
 }
 
 impl MpiWindow {
@@ -52,7 +54,7 @@ impl MpiWindow {
                 .map_err(|_| error!(OutOfMemory, "there is no room for a part of {len} bytes")),
             Memory::InPlace(_) | Memory::Dynamic => Ok(()),
         })?;
-        let words = plan.words * size_of::<u64>();
+        let words = (plan.words + 1) * size_of::<u64>();
         let (control, _) = ranks.all_succeed(create(&team, Memory::Allocated, words))?;
         let (data, base) = ranks.all_succeed(create(&team, plan.memory, len))?;
         let described = describe(&data, plan.memory, ranks, base);
@@ -63,7 +65,12 @@ impl MpiWindow {
             control: Mutex::new(control),
             bases,
             model,
+            spare_word: plan.words,
         })
+    }
+
+    fn latch(&self, rank: usize) -> Word {
+        Word { rank, index: self.spare_word }
     }
 
     #[inline]
@@ -146,7 +153,7 @@ fn describe(
 impl Transport for MpiWindow {
     fn perform(&self, span: &Span<'_>, action: Action<'_>) -> Result<()> {
         if repair::is_affected(&action)? {
-            return repair::emulate(self, span, action);
+            return repair::emulate(self, self.latch(span.rank), span, action);
         }
         if lock(&self.data).try_batch(span, &action) {
             return self.team.progress.check();
@@ -161,7 +168,7 @@ impl Transport for MpiWindow {
         mut action: Action<'_>,
     ) -> Result<Option<Box<dyn Flight>>> {
         if repair::is_affected(&action)? {
-            return repair::emulate(self, span, action).map(|()| None);
+            return repair::emulate(self, self.latch(span.rank), span, action).map(|()| None);
         }
         let mpi = self.enter()?;
         let mut requests = Vec::new();
