@@ -77,13 +77,15 @@ impl Model {
     }
 
     fn admit(&mut self, taken: Result<Vec<Buffer<u8>>>) {
-        let extent = |buffer: &Buffer<u8>| (address(buffer), address(buffer) + buffer.len());
+        let arena = |buffer: &Buffer<u8>| address(buffer) - buffer.span().offset();
         let refused = |error: hal_core::Error| assert_eq!(error.kind(), ErrorKind::WouldBlock);
         for buffer in taken.map_err(refused).unwrap_or_default() {
-            let (start, end) = extent(&buffer);
-            assert!(start.is_multiple_of(ALIGNMENT));
-            for (other_start, other_end) in self.live.iter().map(|(other, _)| extent(other)) {
-                assert!(end + PADDING <= other_start || other_end + PADDING <= start);
+            assert!(address(&buffer).is_multiple_of(ALIGNMENT));
+            for (other, _) in &self.live {
+                // What lies between two allocations is the driver's affair.
+                let gap = if arena(&buffer) == arena(other) { PADDING } else { 0 };
+                let precedes = |a: &Buffer<u8>, b| address(a) + a.len() + gap <= address(b);
+                assert!(precedes(&buffer, other) || precedes(other, &buffer));
             }
             let byte = self.random.u8(..);
             self.queues[self.random.usize(..3)].fill(&buffer, byte).unwrap();
