@@ -40,7 +40,7 @@ impl<'a> NodeBuilder<'a> {
 
     /// Adds a parent, which may have ended already. One from another graph fails the node with
     /// `InvalidInput`.
-    #[inline]
+    #[inline(always)]
     pub fn after(mut self, parent: &'a Node) -> Self {
         self.add_parent(parent);
         self
@@ -108,13 +108,18 @@ impl<'a> NodeBuilder<'a> {
         self.add(identity, Work::Task(Box::new(call)));
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_parent(&mut self, parent: &'a Node) {
         if !Arc::ptr_eq(&parent.graph.0, &self.graph.0) {
-            self.refuse(format!("its parent {} is in another graph", parent.vertex.name()));
+            self.refuse_stranger(parent);
         } else if parent.status() != Status::Succeeded || self.graph.engine().recorder.is_some() {
             self.parents.push(&parent.vertex);
         }
+    }
+
+    #[cold]
+    fn refuse_stranger(&mut self, parent: &Node) {
+        self.refuse(format!("its parent {} is in another graph", parent.vertex.name()));
     }
 
     #[cold]
@@ -130,20 +135,17 @@ impl<'a> NodeBuilder<'a> {
         Identity { is_cleanup: self.is_cleanup, ..Identity::new(kind, self.label.take()) }
     }
 
-    #[inline]
+    /// Inlined, so that a task's description is never built in memory only to be read back.
+    #[inline(always)]
     fn add(&mut self, identity: Identity, work: Work) -> Node {
-        let engine = self.graph.engine();
-        let kind = identity.kind;
-        let vertex = Pass::run(engine, |pass| {
-            let vertex = pass.create(identity, work, self.parents.len());
-            if let Some(recorder) = &engine.recorder {
-                recorder.add(&vertex, &self.parents);
-            }
-            match self.refusal.take() {
-                Some(error) => _ = pass.settle(&vertex, Err(error)),
-                None => pass.link(&vertex, kind, &self.parents),
-            }
-            vertex
+        let (engine, kind) = (self.graph.engine(), identity.kind);
+        let vertex = engine.create(identity, work, self.parents.len());
+        if let Some(recorder) = &engine.recorder {
+            recorder.add(&vertex, &self.parents);
+        }
+        Pass::run(engine, |pass| match self.refusal.take() {
+            Some(error) => _ = pass.settle(&vertex, Err(error)),
+            None => pass.link(&vertex, kind, &self.parents),
         });
         Node { vertex, graph: self.graph.clone() }
     }

@@ -47,7 +47,7 @@ impl Graph {
     /// Adds a node that is completed or failed by hand.
     pub fn user_event(&self, label: impl Into<Arc<str>>) -> UserEvent {
         let identity = Identity::new(Kind::UserEvent, Some(label.into()));
-        UserEvent::new(Pass::run(self.engine(), |pass| self.add_source(pass, identity)))
+        UserEvent::new(self.add_source(identity))
     }
 
     /// Adds a node that ends as `event` does, for work that was submitted outside the graph.
@@ -55,14 +55,12 @@ impl Graph {
     /// It cannot be cancelled. Commands on the event's device follow it as they would a command.
     pub fn wrap(&self, label: impl Into<Arc<str>>, event: Event) -> Node {
         let identity = Identity::new(Kind::Wrapped, Some(label.into()));
-        Pass::run(self.engine(), |pass| {
-            let node = self.add_source(pass, Identity { device: event.device(), ..identity });
-            match self.engine().start_monitor() {
-                Ok(()) => pass.wrap(&node.vertex, event),
-                Err(error) => _ = pass.settle(&node.vertex, Err(error)),
-            }
-            node
-        })
+        let node = self.add_source(Identity { device: event.device(), ..identity });
+        Pass::run(self.engine(), |pass| match self.engine().start_monitor() {
+            Ok(()) => pass.wrap(&node.vertex, event),
+            Err(error) => _ = pass.settle(&node.vertex, Err(error)),
+        });
+        node
     }
 
     /// Blocks until no node or callback is unfinished, including those added meanwhile.
@@ -124,8 +122,8 @@ impl Graph {
         block(self.wait_async(), deadline)
     }
 
-    fn add_source(&self, pass: &Pass<'_>, identity: Identity) -> Node {
-        let vertex = pass.create(identity, Work::Nothing, 0);
+    fn add_source(&self, identity: Identity) -> Node {
+        let vertex = self.engine().create(identity, Work::Nothing, 0);
         if let Some(recorder) = &self.engine().recorder {
             recorder.add(&vertex, &[]);
         }

@@ -6,7 +6,7 @@
 
 use std::mem;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use hal_sync::SpinLock;
 
@@ -17,7 +17,7 @@ use crate::primitive::atomic::Ordering::{Acquire, Release};
 /// A model is small, and should cross from one block to the next too.
 const BLOCK: u64 = if cfg!(loom) { 2 } else { 32 };
 
-/// The memory of this many dead blocks, 16 MiB, is kept for the next burst of nodes. The allocator
+/// The memory of this many dead blocks, 13 MiB, is kept for the next burst of nodes. The allocator
 /// would hand it back to the system, and faulting it in again costs as much as running the nodes.
 const MOST_SPARES: usize = 4096;
 
@@ -25,6 +25,8 @@ type Spares = SpinLock<Vec<Vec<Vertex>>>;
 
 struct Block {
     vertices: Vec<Vertex>,
+    /// Apart from the vertices, whose size sets the speed of a graph without labels.
+    labels: OnceLock<Box<[OnceLock<Arc<str>>; BLOCK as usize]>>,
     spares: Arc<Spares>,
 }
 
@@ -33,7 +35,7 @@ impl Block {
     fn new(spares: &Arc<Spares>) -> Arc<Self> {
         let mut vertices = spares.lock().pop().unwrap_or_default();
         vertices.resize_with(BLOCK as usize, Vertex::blank);
-        Arc::new(Self { vertices, spares: spares.clone() })
+        Arc::new(Self { vertices, labels: OnceLock::new(), spares: spares.clone() })
     }
 }
 
@@ -55,12 +57,28 @@ pub(crate) struct Handle {
     pub(crate) id: u64,
 }
 
+impl Handle {
+    pub(crate) fn label(&self) -> Option<&Arc<str>> {
+        self.block.labels.get()?[self.index()].get()
+    }
+
+    /// For a new vertex, before anyone else knows of it.
+    pub(super) fn set_label(&self, label: Arc<str>) {
+        _ = self.block.labels.get_or_init(Box::default)[self.index()].set(label);
+    }
+
+    #[inline]
+    fn index(&self) -> usize {
+        (self.id % BLOCK) as usize
+    }
+}
+
 impl Deref for Handle {
     type Target = Vertex;
 
     #[inline]
     fn deref(&self) -> &Vertex {
-        &self.block.vertices[(self.id % BLOCK) as usize]
+        &self.block.vertices[self.index()]
     }
 }
 

@@ -11,6 +11,15 @@ use super::vertex::Submission;
 use super::{Handle, Launch, Pass, Work};
 use crate::Failure;
 
+impl Handle {
+    /// Makes a new command known to its device's lanes, in case the device is lost.
+    pub(super) fn hold(&self) {
+        if let Some(lanes) = self.peek_launch(|launch| launch.lanes.clone()) {
+            lanes.hold(self);
+        }
+    }
+}
+
 impl Pass<'_> {
     /// Sets a new node to end with an event that the graph did not submit.
     pub(crate) fn wrap(&mut self, vertex: &Handle, event: Event) {
@@ -21,13 +30,6 @@ impl Pass<'_> {
             self.returned(vertex.clone(), event.try_wait(), event.duration().ok(), None);
         } else {
             self.watch(vertex.clone(), event, None);
-        }
-    }
-
-    /// Makes a new command known to its device's lanes, in case the device is lost.
-    pub(super) fn hold(&self, vertex: &Handle) {
-        if let Some(lanes) = vertex.peek_launch(|launch| launch.lanes.clone()) {
-            lanes.hold(vertex);
         }
     }
 

@@ -49,17 +49,6 @@ impl<'a> Pass<'a> {
         result
     }
 
-    /// Makes a node that has no edges yet.
-    #[inline]
-    pub(crate) fn create(&self, identity: Identity, work: Work, parents: usize) -> Handle {
-        let (vertex, kind) = (self.engine.arena.allocate(), identity.kind);
-        vertex.open(identity, work, parents, self.engine.settings.is_timed);
-        if kind == Kind::Command {
-            self.hold(&vertex);
-        }
-        vertex
-    }
-
     /// Ties a new node to its parents, or starts it if it has none.
     #[inline]
     pub(crate) fn link(&mut self, vertex: &Handle, kind: Kind, parents: &[&Handle]) {
@@ -188,6 +177,20 @@ impl<'a> Pass<'a> {
 }
 
 impl Engine {
+    /// Makes a node that has no edges yet.
+    #[inline(always)]
+    pub(crate) fn create(&self, mut identity: Identity, work: Work, parents: usize) -> Handle {
+        let (vertex, kind) = (self.arena.allocate(), identity.kind);
+        if let Some(label) = identity.label.take() {
+            vertex.set_label(label);
+        }
+        vertex.open(identity, work, parents, self.settings.is_timed);
+        if kind == Kind::Command {
+            vertex.hold();
+        }
+        vertex
+    }
+
     /// The failure of a node that has no parent to blame.
     #[cold]
     pub(super) fn own_failure(&self, vertex: &Handle, cause: Error) -> Failure {

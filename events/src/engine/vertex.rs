@@ -1,7 +1,7 @@
 //! One node's state, and every change that can happen to it.
 
 use std::mem;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hal_core::{Device, Error, ErrorKind, Event, Result};
@@ -23,7 +23,6 @@ pub(crate) struct Vertex {
     /// Written under the lock.
     status: AtomicU8,
     state: SpinLock<State>,
-    label: OnceLock<Arc<str>>,
 }
 
 /// The facts about a node that never change.
@@ -113,16 +112,13 @@ impl Vertex {
         let state =
             State { kind, is_cleanup: false, work: None, blockers: 0, children, extra: None };
         let status = AtomicU8::new(Status::Waiting as u8);
-        Self { status, state: SpinLock::new(state), label: OnceLock::new() }
+        Self { status, state: SpinLock::new(state) }
     }
 
     /// Fills in a blank vertex, before anyone else knows of it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn open(&self, identity: Identity, work: Work, parents: usize, is_timed: bool) {
-        let Identity { kind, label, is_cleanup, device, is_eager } = identity;
-        if let Some(label) = label {
-            _ = self.label.set(label);
-        }
+        let Identity { kind, is_cleanup, device, is_eager, .. } = identity;
         let mut state = self.state.lock();
         (state.kind, state.is_cleanup, state.blockers) = (kind, is_cleanup, parents);
         state.work = Some(work);
@@ -144,10 +140,6 @@ impl Vertex {
     #[inline]
     pub(crate) fn status(&self) -> Status {
         Status::ALL[usize::from(self.status.load(Acquire))]
-    }
-
-    pub(crate) fn label(&self) -> Option<&Arc<str>> {
-        self.label.get()
     }
 
     /// The device of a command or a wrapped event, until it has ended.
