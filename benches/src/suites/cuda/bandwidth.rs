@@ -6,7 +6,7 @@ use hal_core::{Buffer, Command, Grid, Place};
 use super::gpu::{Gpu, expect};
 use crate::{Contest, Result, Workload};
 
-const HISTOGRAM_PTX: &str = include_str!("../../../../cli/src/stats/kernels/histogram.ptx");
+const HISTOGRAM_PTX: &str = include_str!("histogram.ptx");
 const TRANSFER_BYTES: usize = 256 << 20;
 const HISTOGRAM_PIXELS: usize = (1 << 30) / 3;
 

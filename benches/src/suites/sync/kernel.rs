@@ -9,7 +9,7 @@ use hal_sync::device::{DeviceSemaphore, KernelSemaphore, OPENCL_HEADER, ToDevice
 use super::workloads::{WARM_UP, idle_cpu_percent};
 use crate::{Contest, Result};
 
-const SQUARE: &str = include_str!("../../../../sync/examples/persistent_kernel/square.cl");
+const SQUARE: &str = include_str!("square.cl");
 
 pub(super) fn on_cpu() -> Result<Contest> {
     let module = hal_cpu::ModuleBuilder::new().kernel("square", |group| {

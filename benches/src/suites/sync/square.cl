@@ -1,0 +1,1 @@
+../../../../sync/examples/persistent_kernel/square.cl
