@@ -4,7 +4,7 @@ mod support;
 
 use std::collections::BTreeSet;
 
-use hal_rma::{Access, Comm, Layout, Own, Result, Window};
+use hal_rma::{Comm, Epoch, Layout, Own, Result, Window};
 
 /// A tile's side, without and with its halo.
 const TILE: usize = 16;
@@ -12,7 +12,7 @@ const PITCH: usize = TILE + 2;
 const STEPS: usize = 10;
 
 #[derive(Clone, Copy, Debug)]
-enum Epoch {
+enum Style {
     Fence,
     PostStart,
     Lock,
@@ -22,7 +22,7 @@ fn main() -> Result<()> {
     support::job().run(|world| {
         let tiling = Tiling::new(world);
         let expected = tiling.serial();
-        for epoch in [Epoch::Fence, Epoch::PostStart, Epoch::Lock] {
+        for epoch in [Style::Fence, Style::PostStart, Style::Lock] {
             let tile = tiling.parallel(world, epoch)?;
             assert!(tiling.cells().all(|(own, whole)| tile[own] == expected[whole]), "{epoch:?}");
             if world.rank() == 0 {
@@ -59,33 +59,33 @@ impl Tiling {
         Self { rows, columns, row: world.rank() / columns, column: world.rank() % columns }
     }
 
-    fn parallel(&self, world: &Comm, epoch: Epoch) -> Result<Vec<f64>> {
+    fn parallel(&self, world: &Comm, epoch: Style) -> Result<Vec<f64>> {
         let mut tile = vec![0.0; PITCH * PITCH];
         self.cells().for_each(|(own, whole)| tile[own] = initial(whole));
         let window = Window::create(world, tile)?;
         let edges = self.edges()?;
         let neighbours: BTreeSet<_> = edges.iter().map(|edge| edge.neighbour).collect();
         let neighbours = world.group().include(neighbours)?;
-        let send = |access: &Access<'_, f64>| {
+        let send = |access: &Epoch<'_, f64>| {
             edges.iter().try_for_each(|edge| {
                 access.put(edge.own.of(Own(0..window.len())), edge.neighbour, edge.halo.at(0))
             })
         };
         for _ in 0..STEPS {
             match epoch {
-                Epoch::Fence => {
+                Style::Fence => {
                     let fence = window.fence()?;
                     send(&fence)?;
                     fence.close()?;
                 }
-                Epoch::PostStart => {
+                Style::PostStart => {
                     let exposure = window.post(&neighbours)?;
                     let started = window.start(&neighbours)?;
                     send(&started)?;
                     started.complete()?;
                     exposure.wait()?;
                 }
-                Epoch::Lock => {
+                Style::Lock => {
                     // A lock says nothing of what the target is doing, so barriers must.
                     world.barrier()?;
                     let lock = window.lock_all()?;

@@ -6,7 +6,7 @@ mod support;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use hal_rma::{Access, Layout, Op, Result, Window};
+use hal_rma::{Epoch, Layout, Op, Result, Window};
 
 const BUCKETS_PER_RANK: usize = 128;
 const KEYS_PER_RANK: usize = 200;
@@ -44,7 +44,7 @@ fn keys(rank: usize) -> impl Iterator<Item = u64> {
 }
 
 struct Table<'a> {
-    access: &'a Access<'a, u64>,
+    access: &'a Epoch<'a, u64>,
     ranks: usize,
 }
 

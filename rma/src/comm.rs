@@ -20,7 +20,7 @@ use crate::transport::Team;
 /// # Errors of every collective
 /// - `InvalidInput`, on all ranks, if they are in different calls or their arguments do not match.
 ///   An argument that is bad on one rank fails the call on all.
-/// - `Lost`, naming the rank, if one has failed or has left without making the call.
+/// - `Lost`, naming the rank, if one has failed or (except under MPI) has left without the call.
 /// - `InUse` if another thread of this rank is in a collective of this communicator, or this thread
 ///   has window memory on loan.
 #[derive(Clone)]
@@ -176,7 +176,7 @@ impl Comm {
     /// has finalised MPI, calls fail with `Closed`.
     ///
     /// # Errors
-    /// `InvalidInput` for an inter-communicator, and MPI's errors.
+    /// `Unavailable` unless MPI is initialised, `InvalidInput` for an inter-communicator, and MPI's errors.
     #[cfg(feature = "mpi")]
     pub fn from_mpi(comm: &impl mpi::traits::Communicator) -> Result<Self> {
         crate::transport::mpi::adopt(comm)

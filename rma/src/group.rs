@@ -16,8 +16,9 @@ pub struct Group {
 }
 
 impl Group {
-    pub(crate) fn world(rank: usize, size: usize) -> Self {
-        Self { members: (0..size).collect(), caller: rank }
+    /// The caller is the member at `rank`.
+    pub(crate) fn new(members: Vec<usize>, rank: usize) -> Self {
+        Self { caller: members[rank], members: members.into() }
     }
 
     /// How many ranks it holds.

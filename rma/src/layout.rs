@@ -132,7 +132,7 @@ impl Layout {
             last += (range.end - 1) * stride;
             if block == stride {
                 block *= range.len();
-            } else {
+            } else if range.len() > 1 {
                 axes.push(Axis { count: range.len(), stride });
             }
             stride *= size;

@@ -28,11 +28,11 @@ pub use mpi;
 
 pub use self::comm::Comm;
 pub use self::element::{Complex, Element, Integer, LocF32, LocF64, LocI16, LocI32, LocI64, Op};
-pub use self::epoch::{Access, Assert, Exposure, Fence, Lock, LockMode, Request, Started};
+pub use self::epoch::{Assert, Epoch, Exposure, Fence, Lock, LockMode, Request, Started};
 pub use self::group::Group;
 pub use self::job::{Job, launch};
 pub use self::layout::Layout;
-pub use self::operand::{Destination, Origin, Own, Place};
+pub use self::operand::{Destination, Origin, Own, Position};
 pub use self::window::{
     Address, AttributeKey, Compare, ErrorHandler, Flavor, MemoryModel, Region, Segment, Signal,
     Window, WindowBuilder,

@@ -13,7 +13,7 @@ use crate::window::Address;
 /// - an [`Address`] within a region of a dynamic window;
 /// - [`Layout::at`] one of those.
 #[derive(Clone, Copy, Debug)]
-pub struct Place<'a> {
+pub struct Position<'a> {
     pub(crate) start: Start,
     pub(crate) layout: Option<&'a Layout>,
 }
@@ -26,14 +26,14 @@ pub(crate) enum Start {
     Address(Address),
 }
 
-impl From<usize> for Place<'_> {
+impl From<usize> for Position<'_> {
     #[inline]
     fn from(displacement: usize) -> Self {
         Self { start: Start::Displacement(displacement), layout: None }
     }
 }
 
-impl From<Address> for Place<'_> {
+impl From<Address> for Position<'_> {
     #[inline]
     fn from(address: Address) -> Self {
         Self { start: Start::Address(address), layout: None }
@@ -102,8 +102,8 @@ conversion!(Destination, Own, Array::own);
 impl Layout {
     /// This layout in a target's memory, from a displacement or an [`Address`] on.
     #[inline]
-    pub fn at<'a>(&'a self, start: impl Into<Place<'a>>) -> Place<'a> {
-        Place { layout: Some(self), ..start.into() }
+    pub fn at<'a>(&'a self, start: impl Into<Position<'a>>) -> Position<'a> {
+        Position { layout: Some(self), ..start.into() }
     }
 
     /// The elements of `array` that this layout selects, to send.

@@ -29,19 +29,19 @@ use crate::window::{State, is_in_loan, refuse_in_loan};
 ///
 /// `Lost` names a rank that has failed. MPI's and devices' errors are passed on.
 #[repr(transparent)]
-pub struct Access<'w, T> {
+pub struct Epoch<'w, T> {
     pub(super) open: Open<'w>,
     element: PhantomData<fn(T) -> T>,
 }
 
 pub(super) struct Open<'w> {
     pub(super) state: Cow<'w, Arc<State>>,
-    epoch: Epoch,
+    epoch: Opening,
     /// Ranks that the epoch covers. Only one with listed targets may cover more.
     pub(super) covers: Range<usize>,
 }
 
-pub(super) enum Epoch {
+pub(super) enum Opening {
     Ended,
     Fence,
     /// The targets, sorted.
@@ -50,16 +50,16 @@ pub(super) enum Epoch {
     LockAll,
 }
 
-impl<'w, T> Access<'w, T> {
+impl<'w, T> Epoch<'w, T> {
     #[inline]
-    pub(super) fn new(state: &'w Arc<State>, epoch: Epoch, covers: Range<usize>) -> Self {
+    pub(super) fn new(state: &'w Arc<State>, epoch: Opening, covers: Range<usize>) -> Self {
         Self { open: Open { state: Cow::Borrowed(state), epoch, covers }, element: PhantomData }
     }
 
-    pub(super) fn into_owned(mut self) -> Access<'static, T> {
+    pub(super) fn into_owned(mut self) -> Epoch<'static, T> {
         let state = Cow::Owned(Arc::clone(&self.open.state));
-        let epoch = mem::replace(&mut self.open.epoch, Epoch::Ended);
-        Access {
+        let epoch = mem::replace(&mut self.open.epoch, Opening::Ended);
+        Epoch {
             open: Open { state, epoch, covers: self.open.covers.clone() },
             element: PhantomData,
         }
@@ -77,10 +77,10 @@ impl<'w, T> Access<'w, T> {
     }
 }
 
-impl<'w, T: Pod> Access<'w, T> {
+impl<'w, T: Pod> Epoch<'w, T> {
     /// The same epoch, for operations on elements of another type, such as one field of a struct.
     /// Displacements keep their meaning in bytes, and an atomic's must be a multiple of its size.
-    pub fn cast<U: Pod>(&self) -> &Access<'w, U> {
+    pub fn cast<U: Pod>(&self) -> &Epoch<'w, U> {
         const { assert!(size_of::<U>() > 0, "an element needs a size") };
         // SAFETY: both types are transparent wrappers of `Open`.
         unsafe { &*ptr::from_ref(self).cast() }
@@ -143,7 +143,7 @@ impl Open<'_> {
 
     #[inline(never)]
     fn lists(&self, rank: usize) -> bool {
-        matches!(&self.epoch, Epoch::Started(targets) if targets.binary_search(&rank).is_ok())
+        matches!(&self.epoch, Opening::Started(targets) if targets.binary_search(&rank).is_ok())
     }
 
     #[inline(always)]
@@ -161,8 +161,8 @@ impl Open<'_> {
     /// Completes the operations and lets the targets go, without waiting for any rank to call.
     #[inline(always)]
     fn end(&mut self) -> Result<()> {
-        let Epoch::Lock = self.epoch else { return self.end_sole() };
-        self.epoch = Epoch::Ended;
+        let Opening::Lock = self.epoch else { return self.end_sole() };
+        self.epoch = Opening::Ended;
         let (state, rank) = (&**self.state, self.covers.start);
         let flushed = state.flush(rank);
         let released = state.release_lock(rank);
@@ -173,9 +173,9 @@ impl Open<'_> {
     fn end_sole(&mut self) -> Result<()> {
         let state = &**self.state;
         let flushed = state.transport.flush(None, Completion::AtTarget);
-        let ended = match mem::replace(&mut self.epoch, Epoch::Ended) {
-            Epoch::LockAll => flushed.and(state.release_locks()),
-            Epoch::Started(targets) => flushed.and_then(|()| state.announce_completion(&targets)),
+        let ended = match mem::replace(&mut self.epoch, Opening::Ended) {
+            Opening::LockAll => flushed.and(state.release_locks()),
+            Opening::Started(targets) => flushed.and_then(|()| state.announce_completion(&targets)),
             _ => {
                 state.epochs.close_exposure();
                 flushed
@@ -189,7 +189,7 @@ impl Open<'_> {
     fn abandon(&mut self) {
         if thread::panicking() {
             // First, so that whoever gets the lock next learns that the data may be half written.
-            self.state.ranks.team.poison();
+            self.state.ranks.team.poison("panicked");
         }
         _ = self.end();
     }
@@ -198,13 +198,13 @@ impl Open<'_> {
 impl Drop for Open<'_> {
     #[inline]
     fn drop(&mut self) {
-        if !matches!(self.epoch, Epoch::Ended) {
+        if !matches!(self.epoch, Opening::Ended) {
             self.abandon();
         }
     }
 }
 
-impl<T> fmt::Debug for Access<'_, T> {
+impl<T> fmt::Debug for Epoch<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.state().fmt(f)
     }
@@ -222,7 +222,7 @@ macro_rules! guard {
         }
 
         impl<'w, T> std::ops::Deref for $name<'w, T> {
-            type Target = Access<'w, T>;
+            type Target = Epoch<'w, T>;
 
             #[inline]
             fn deref(&self) -> &Self::Target {

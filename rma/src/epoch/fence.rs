@@ -6,7 +6,7 @@ use bytemuck::Pod;
 use hal_core::Result;
 
 use super::Assert;
-use super::access::{Access, Epoch, guard};
+use super::access::{Epoch, Opening, guard};
 use crate::transport::Completion;
 use crate::window::{State, Window};
 
@@ -15,7 +15,7 @@ use crate::window::{State, Window};
 /// Dropping it completes this rank's operations, but is no fence: nobody is waited for or released.
 #[derive(Debug)]
 #[must_use = "an epoch between fences ends with `close`"]
-pub struct Fence<'w, T>(Access<'w, T>);
+pub struct Fence<'w, T>(Epoch<'w, T>);
 
 guard!(Fence);
 
@@ -37,7 +37,7 @@ impl<T: Pod> Window<T> {
         let epochs = &self.state.epochs;
         let opened = epochs.open_sole().and_then(|()| {
             epochs.open_exposure().inspect_err(|_| epochs.close_sole())?;
-            Ok(Fence(Access::new(&self.state, Epoch::Fence, self.state.covered_after(assert))))
+            Ok(Fence(Epoch::new(&self.state, Opening::Fence, self.state.covered_after(assert))))
         });
         self.state.report(self.state.fence(assert, opened))
     }

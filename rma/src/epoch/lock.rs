@@ -8,10 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
-use hal_core::Result;
+use hal_core::{ErrorKind, Result};
 
 use super::Assert;
-use super::access::{Access, Epoch, guard};
+use super::access::{Epoch, Opening, guard};
 use crate::error::would_block;
 use crate::transport::{Limit, Update};
 use crate::window::{State, Window, refuse_in_loan};
@@ -50,7 +50,7 @@ impl LockMode {
 /// job fails, since what the lock guards may be half written.
 #[derive(Debug)]
 #[must_use = "dropping it unlocks"]
-pub struct Lock<'w, T>(Access<'w, T>);
+pub struct Lock<'w, T>(Epoch<'w, T>);
 
 guard!(Lock);
 
@@ -90,7 +90,7 @@ impl<T: Pod> Window<T> {
     /// Like [`lock`](Self::lock), without waiting.
     ///
     /// # Errors
-    /// Also `WouldBlock`.
+    /// Also `WouldBlock`, which a rank that asks at the same moment can cause too.
     pub fn try_lock(&self, rank: usize, mode: LockMode) -> Result<Lock<'_, T>> {
         would_block(self.lock_timeout(rank, mode, Duration::ZERO))
     }
@@ -127,7 +127,7 @@ impl<T: Pod> Window<T> {
         let state = &self.state;
         state.report(refuse_in_loan().and(is_checked(assert)).and_then(|is_checked| {
             state.epochs.open_sole()?;
-            let lock = Lock(Access::new(state, Epoch::LockAll, 0..state.ranks.size()));
+            let lock = Lock(Epoch::new(state, Opening::LockAll, 0..state.ranks.size()));
             if is_checked {
                 (0..state.ranks.size())
                     .try_for_each(|rank| state.acquire_lock(rank, LockMode::Shared))?;
@@ -147,7 +147,7 @@ impl<T: Pod> Window<T> {
         state.report(state.ranks.check_rank(rank))?;
         state.report(state.epochs.open_lock(rank))?;
         state.report(acquire(state).inspect_err(|_| state.epochs.close_lock(rank)))?;
-        Ok(Lock(Access::new(&self.state, Epoch::Lock, rank..rank + 1)))
+        Ok(Lock(Epoch::new(&self.state, Opening::Lock, rank..rank + 1)))
     }
 }
 
@@ -176,16 +176,16 @@ impl State {
         loop {
             let released = self.update(releases, Update::Load)?;
             let ahead = self.update(requests, Update::Load)?;
+            let new = ahead.wrapping_add(mode.ticket());
             if !mode.may_enter(ahead, released) {
-                let limit = Limit { peer: None, deadline };
-                self.wait(releases, |now| now != released, limit)?;
-                continue;
-            }
-            let take =
-                Update::CompareSwap { expected: ahead, new: ahead.wrapping_add(mode.ticket()) };
-            if self.update(requests, take)? == ahead {
+                self.wait(releases, |now| now != released, Limit { peer: None, deadline })?;
+            } else if self.update(requests, Update::CompareSwap { expected: ahead, new })? == ahead
+            {
                 self.epochs.peers[rank].ticket.store(mode.ticket(), Relaxed);
                 return Ok(());
+            }
+            if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+                return Err(ErrorKind::TimedOut.into());
             }
         }
     }

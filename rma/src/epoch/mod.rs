@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use hal_core::{Error, Result};
 
-pub use self::access::Access;
+pub use self::access::Epoch;
 pub use self::assert::Assert;
 pub use self::fence::Fence;
 pub use self::lock::{Lock, LockMode};

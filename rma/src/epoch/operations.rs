@@ -5,15 +5,15 @@ use std::slice;
 use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
 use hal_core::Result;
 
-use super::access::{Access, Open};
+use super::access::{Epoch, Open};
 use super::transfer::{Merge, sending};
 use crate::element::{Element, Integer, Op};
 use crate::error::{invalid, zeroed};
-use crate::operand::{Array, Destination, Operand, Origin, Place, Start};
+use crate::operand::{Array, Destination, Operand, Origin, Position, Start};
 use crate::transport::Action;
 use crate::window::Signal;
 
-impl<T: Pod> Access<'_, T> {
+impl<T: Pod> Epoch<'_, T> {
     /// Writes `data` to `rank`'s memory.
     ///
     /// # Errors
@@ -23,7 +23,7 @@ impl<T: Pod> Access<'_, T> {
         &self,
         data: impl Into<Origin<'a, T>>,
         rank: usize,
-        at: impl Into<Place<'a>>,
+        at: impl Into<Position<'a>>,
     ) -> Result<()> {
         self.state().report(self.send(data.into(), rank, at.into(), None))
     }
@@ -37,7 +37,7 @@ impl<T: Pod> Access<'_, T> {
         &self,
         into: impl Into<Destination<'a, T>>,
         rank: usize,
-        at: impl Into<Place<'a>>,
+        at: impl Into<Position<'a>>,
     ) -> Result<()> {
         let at = at.into();
         self.state().report(match into.into().0 {
@@ -53,9 +53,9 @@ impl<T: Pod> Access<'_, T> {
     /// # Errors
     /// Those of [every operation](Self#errors-of-every-operation).
     #[inline]
-    pub fn get_one<'a>(&self, rank: usize, at: impl Into<Place<'a>>) -> Result<T> {
+    pub fn get_one<'a>(&self, rank: usize, at: impl Into<Position<'a>>) -> Result<T> {
         let mut value = T::zeroed();
-        self.get(slice::from_mut(&mut value), rank, Place { ..at.into() }).map(|()| value)
+        self.get(slice::from_mut(&mut value), rank, Position { ..at.into() }).map(|()| value)
     }
 
     /// Puts `data`, and once it is all there, changes one of `rank`'s signals. So whoever
@@ -68,7 +68,7 @@ impl<T: Pod> Access<'_, T> {
         &self,
         data: impl Into<Origin<'a, T>>,
         rank: usize,
-        at: impl Into<Place<'a>>,
+        at: impl Into<Position<'a>>,
         signal: Signal,
     ) -> Result<()> {
         let state = self.state();
@@ -80,7 +80,7 @@ impl<T: Pod> Access<'_, T> {
     }
 
     #[inline(always)]
-    fn send(&self, data: Origin<'_, T>, rank: usize, at: Place<'_>, merge: Merge) -> Result<()> {
+    fn send(&self, data: Origin<'_, T>, rank: usize, at: Position<'_>, merge: Merge) -> Result<()> {
         match data.0 {
             Operand { array: Array::Host(data), layout: None } => {
                 self.perform(rank, at, sending(merge, cast_slice(data)))
@@ -90,19 +90,19 @@ impl<T: Pod> Access<'_, T> {
     }
 
     #[inline(always)]
-    fn perform(&self, rank: usize, at: Place<'_>, mut action: Action<'_>) -> Result<()> {
+    fn perform(&self, rank: usize, at: Position<'_>, mut action: Action<'_>) -> Result<()> {
         if self.open.try_perform(rank, at, &mut action) {
             return Ok(());
         }
         // Copies, so that the originals need not be in memory on the path above.
-        let (at, len) = (Place { start: at.start, layout: at.layout }, action.len());
+        let (at, len) = (Position { start: at.start, layout: at.layout }, action.len());
         self.open.perform(rank, at, size_of::<T>(), action.part(0..len))
     }
 }
 
 /// Each element is updated atomically with respect to all four of these, of any length, from any
 /// rank. One rank's calls on the same element take effect in the order they were made.
-impl<T: Element> Access<'_, T> {
+impl<T: Element> Epoch<'_, T> {
     /// Combines `data` into `rank`'s memory, element by element.
     ///
     /// # Errors
@@ -112,7 +112,7 @@ impl<T: Element> Access<'_, T> {
         &self,
         data: impl Into<Origin<'a, T>>,
         rank: usize,
-        at: impl Into<Place<'a>>,
+        at: impl Into<Position<'a>>,
         op: Op,
     ) -> Result<()> {
         let send = |()| self.send(data.into(), rank, at.into(), Some((T::KIND, op)));
@@ -129,7 +129,7 @@ impl<T: Element> Access<'_, T> {
         data: impl Into<Origin<'a, T>>,
         previous: impl Into<Destination<'a, T>>,
         rank: usize,
-        at: impl Into<Place<'a>>,
+        at: impl Into<Position<'a>>,
         op: Op,
     ) -> Result<()> {
         let at = at.into();
@@ -151,7 +151,7 @@ impl<T: Element> Access<'_, T> {
         &self,
         value: T,
         rank: usize,
-        at: impl Into<Place<'a>>,
+        at: impl Into<Position<'a>>,
         op: Op,
     ) -> Result<T> {
         let mut previous = [value];
@@ -169,7 +169,7 @@ impl<T: Element> Access<'_, T> {
         expected: T,
         new: T,
         rank: usize,
-        at: impl Into<Place<'a>>,
+        at: impl Into<Position<'a>>,
     ) -> Result<T>
     where
         T: Integer,
@@ -187,7 +187,7 @@ impl<T: Element> Access<'_, T> {
         data: &[T],
         previous: &mut [T],
         rank: usize,
-        at: Place<'_>,
+        at: Position<'_>,
         op: Op,
     ) -> Result<()> {
         self.perform(rank, at, accumulation(data, Some(previous), op)?)
@@ -208,8 +208,8 @@ pub(super) fn accumulation<'a, T: Element>(
 impl Open<'_> {
     /// The common case, inlined: a short, contiguous operation on shared memory that is free now.
     #[inline(always)]
-    fn try_perform(&self, rank: usize, at: Place<'_>, action: &mut Action<'_>) -> bool {
-        if let Place { start: Start::Displacement(steps), layout: None } = at
+    fn try_perform(&self, rank: usize, at: Position<'_>, action: &mut Action<'_>) -> bool {
+        if let Position { start: Start::Displacement(steps), layout: None } = at
             && self.admits(rank)
             && let Some(part) = self.state.parts.get(rank)
             && let Some(direct) = &part.direct
@@ -221,7 +221,13 @@ impl Open<'_> {
         false
     }
 
-    fn perform(&self, rank: usize, at: Place<'_>, size: usize, action: Action<'_>) -> Result<()> {
+    fn perform(
+        &self,
+        rank: usize,
+        at: Position<'_>,
+        size: usize,
+        action: Action<'_>,
+    ) -> Result<()> {
         self.admit(rank)?;
         self.state.perform(rank, at, size, action)
     }

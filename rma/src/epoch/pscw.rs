@@ -10,7 +10,7 @@ use bytemuck::Pod;
 use hal_core::Result;
 
 use super::Assert;
-use super::access::{Access, Epoch, guard};
+use super::access::{Epoch, Opening, guard};
 use crate::error::{invalid, would_block};
 use crate::group::Group;
 use crate::transport::{Limit, Update};
@@ -21,7 +21,7 @@ use crate::window::{State, Window, refuse_in_loan};
 /// Dropping it is [`complete`](Self::complete) without the error.
 #[derive(Debug)]
 #[must_use = "dropping it completes the epoch"]
-pub struct Started<'w, T>(Access<'w, T>);
+pub struct Started<'w, T>(Epoch<'w, T>);
 
 guard!(Started);
 
@@ -70,7 +70,7 @@ impl<T: Pod> Window<T> {
     ///
     /// # Errors
     /// `InvalidInput` if one of them is not a rank of the window, `InUse` if this rank has another
-    /// access epoch open, and `Lost` if one has left without posting.
+    /// access epoch open, and `Lost` if one has failed or (except under MPI) left without posting.
     pub fn start(&self, targets: &Group) -> Result<Started<'_, T>> {
         self.start_with(targets, Assert::NONE)
     }
@@ -86,7 +86,7 @@ impl<T: Pod> Window<T> {
             state.epochs.open_sole()?;
             state.await_posts(&targets).inspect_err(|_| state.epochs.close_sole())?;
             let first = targets.first().map_or(0..0, |first| *first..first + 1);
-            Ok(Started(Access::new(state, Epoch::Started(targets), first)))
+            Ok(Started(Epoch::new(state, Opening::Started(targets), first)))
         }))
     }
 }
@@ -105,7 +105,7 @@ impl Exposure<'_> {
     /// Blocks until every origin has [completed](Started::complete), which ends the epoch.
     ///
     /// # Errors
-    /// `Lost` if one has failed, or has left without completing.
+    /// `Lost` if one has failed, or (except under MPI) has left without completing.
     pub fn wait(mut self) -> Result<()> {
         self.wait_until(None)
     }

@@ -10,19 +10,19 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use hal_core::{ErrorKind, Result};
 use hal_sync::Backoff;
 
-use super::access::Access;
+use super::access::Epoch;
 use super::operations::accumulation;
 use crate::element::{Element, Op};
 use crate::error::{error, zeroed};
-use crate::operand::Place;
+use crate::operand::Position;
 use crate::transport::{Action, Flight};
 use crate::window::State;
 
 /// An operation that may still be under way. It owns the operation's data, and hands it over once
 /// the operation is complete at the origin: what was fetched, or else what was sent, for reuse.
 ///
-/// It is a future for any runtime. Dropping it waits for the operation, which needs no call from any
-/// rank. In shared memory every request is complete from the start.
+/// It is a future for any runtime. Dropping it blocks until the operation is complete, which under
+/// MPI needs the target to make progress. In shared memory every request is complete from the start.
 #[must_use = "dropping a request waits for it"]
 pub struct Request<T> {
     flight: Option<Box<dyn Flight>>,
@@ -32,7 +32,7 @@ pub struct Request<T> {
     window: Weak<State>,
 }
 
-impl<T: Pod> Access<'_, T> {
+impl<T: Pod> Epoch<'_, T> {
     /// Begins a [`put`](Self::put). The target is certain to have the data only after a flush.
     ///
     /// # Errors
@@ -41,7 +41,7 @@ impl<T: Pod> Access<'_, T> {
         &self,
         data: Vec<T>,
         rank: usize,
-        at: impl Into<Place<'a>>,
+        at: impl Into<Position<'a>>,
     ) -> Result<Request<T>> {
         self.begin(Ok(data), Vec::new(), rank, at.into(), |data, _| {
             Ok(Action::Put(cast_slice(data)))
@@ -56,7 +56,7 @@ impl<T: Pod> Access<'_, T> {
         &self,
         len: usize,
         rank: usize,
-        at: impl Into<Place<'a>>,
+        at: impl Into<Position<'a>>,
     ) -> Result<Request<T>> {
         self.begin(zeroed(len), Vec::new(), rank, at.into(), |data, _| {
             Ok(Action::Get(cast_slice_mut(data)))
@@ -68,7 +68,7 @@ impl<T: Pod> Access<'_, T> {
         result: Result<Vec<T>>,
         operands: Vec<T>,
         rank: usize,
-        at: Place<'_>,
+        at: Position<'_>,
         action: impl for<'d> FnOnce(&'d mut [T], &'d [T]) -> Result<Action<'d>>,
     ) -> Result<Request<T>> {
         let state = self.state();
@@ -87,7 +87,7 @@ impl<T: Pod> Access<'_, T> {
     }
 }
 
-impl<T: Element> Access<'_, T> {
+impl<T: Element> Epoch<'_, T> {
     /// Begins an [`accumulate`](Self::accumulate).
     ///
     /// # Errors
@@ -96,7 +96,7 @@ impl<T: Element> Access<'_, T> {
         &self,
         data: Vec<T>,
         rank: usize,
-        at: impl Into<Place<'a>>,
+        at: impl Into<Position<'a>>,
         op: Op,
     ) -> Result<Request<T>> {
         self.begin(Ok(data), Vec::new(), rank, at.into(), |data, _| accumulation(data, None, op))
@@ -110,7 +110,7 @@ impl<T: Element> Access<'_, T> {
         &self,
         data: Vec<T>,
         rank: usize,
-        at: impl Into<Place<'a>>,
+        at: impl Into<Position<'a>>,
         op: Op,
     ) -> Result<Request<T>> {
         self.begin(zeroed(data.len()), data, rank, at.into(), |previous, data| {

@@ -7,13 +7,14 @@ use std::ops::Range;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use hal_core::{Buffer, Result};
 
-use super::access::Access;
+use super::access::Epoch;
 use crate::element::{Kind, Op};
 use crate::error::{invalid, zeroed};
 use crate::layout::Layout;
-use crate::operand::{Array, Operand, Place, Start};
+use crate::operand::{Array, Operand, Origin, Position, Start};
 use crate::transport::device::{PIECE, Selection};
 use crate::transport::{Action, Span};
+use crate::window::refuse_in_loan;
 
 /// How sent data meets the target's: by an accumulate's operation, or by overwriting it.
 pub(super) type Merge = Option<(Kind, Op)>;
@@ -22,16 +23,25 @@ pub(super) type Merge = Option<(Kind, Op)>;
 enum Side<'a, S> {
     Host(S, Option<&'a Layout>),
     /// With its number of elements.
-    Own(Place<'a>, usize),
+    Own(Position<'a>, usize),
     Device(Buffer<u8>, Span<'a>),
 }
 
-impl<T: Pod> Access<'_, T> {
+impl<T: Pod> Epoch<'_, T> {
+    /// The elements of any origin, side by side, as the [request forms](crate::Request) take them.
+    ///
+    /// # Errors
+    /// `OutOfMemory`, and those of [every operation](Self#errors-of-every-operation).
+    pub fn pack<'a>(&self, data: impl Into<Origin<'a, T>>) -> Result<Vec<T>> {
+        let data = refuse_in_loan().and_then(|()| self.read(self.side(data.into().0, false)?));
+        self.state().report(data).map(Cow::into_owned)
+    }
+
     pub(super) fn send_operand(
         &self,
         data: Operand<'_, &[T], T>,
         rank: usize,
-        at: Place<'_>,
+        at: Position<'_>,
         merge: Merge,
     ) -> Result<()> {
         self.open.admit(rank)?;
@@ -72,7 +82,7 @@ impl<T: Pod> Access<'_, T> {
         &self,
         into: Operand<'_, &mut [T], T>,
         rank: usize,
-        at: Place<'_>,
+        at: Position<'_>,
     ) -> Result<()> {
         self.open.admit(rank)?;
         let (state, size) = (self.state(), size_of::<T>());
@@ -139,7 +149,7 @@ impl<T: Pod> Access<'_, T> {
                 let len = selected(range.len())?;
                 Ok(match state.transport.on_device(state.ranks.rank) {
                     Some(part) => on_device(part.buffer.clone(), range.start, len),
-                    None => Side::Own(Place { start: Start::Index(range.start), layout }, len),
+                    None => Side::Own(Position { start: Start::Index(range.start), layout }, len),
                 })
             }
         }

@@ -63,14 +63,14 @@ impl Door {
     }
 
     /// The next caller, if it is the same user's. Reading from it never blocks.
-    pub(super) fn accept(&self) -> Option<UnixStream> {
-        let (stream, _) = self.listener.accept().ok()?;
-        stream.set_nonblocking(true).ok()?;
-        if sockopt::socket_peercred(&stream).ok()?.uid != process::geteuid() {
+    pub(super) fn accept(&self) -> io::Result<Option<UnixStream>> {
+        let (stream, _) = self.listener.accept()?;
+        stream.set_nonblocking(true)?;
+        if sockopt::socket_peercred(&stream)?.uid != process::geteuid() {
             _ = answer(&stream, "the job belongs to another user", None);
-            return None;
+            return Ok(None);
         }
-        Some(stream)
+        Ok(Some(stream))
     }
 
     /// Answers a caller's line, and returns its rank if it has joined.

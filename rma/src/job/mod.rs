@@ -63,6 +63,8 @@ impl Job {
     /// Each of those runs `main` up to this same call, becomes its rank in [`run`](Self::run), and
     /// exits there. So call it early, and if a program starts several such jobs, lead the new
     /// processes to the right one with [`args`](Self::args).
+    ///
+    /// A job's processes allow one another `ptrace` access, which memory exposed in place needs.
     #[track_caller]
     pub fn processes(ranks: usize) -> Self {
         Self::new(Start::Processes(ranks, Location::caller()))

@@ -14,7 +14,7 @@ use hal_core::Result;
 use rustix::process::{PTracer, Signal, getpid, getppid};
 
 use super::handshake::{self, Member};
-use super::supervisor::Supervisor;
+use super::supervisor::{GRACE, Supervisor};
 use super::{Body, run_rank};
 use crate::error::{error, invalid, no_thread};
 
@@ -72,7 +72,7 @@ fn follow<R>(size: usize, is_right_call: bool, body: &Body<'_, R>) -> ! {
             };
             let body = if is_right_call && member.size == size { body } else { &strayed };
             // Rank 0 reports the error.
-            i32::from(run_member(&member, "rank 0 ended before it had finished", body).is_err())
+            i32::from(run_member(&member, true, body).is_err())
         }
         Err(error) => {
             _ = writeln!(io::stderr(), "{error}");
@@ -84,18 +84,27 @@ fn follow<R>(size: usize, is_right_call: bool, body: &Body<'_, R>) -> ! {
 }
 
 pub(super) fn run_launched<R>(body: &Body<'_, R>) -> Result<R> {
-    run_member(&handshake::join()?, "the launcher has ended", body)
+    run_member(&handshake::join()?, false, body)
 }
 
-/// Runs the rank, while a thread waits for the supervisor's death, to report it as `orphaned`.
-fn run_member<R>(member: &Member, orphaned: &str, body: &Body<'_, R>) -> Result<R> {
+/// Runs the rank, while a thread waits for the supervisor's death.
+fn run_member<R>(member: &Member, is_led_by_rank_0: bool, body: &Body<'_, R>) -> Result<R> {
     let Member { job, rank, stream, .. } = member;
     let leaving = AtomicBool::new(false);
     thread::scope(|scope| {
         spawn(scope, || {
             _ = (&mut &*stream).read_exact(&mut [0]);
-            if !leaving.load(Relaxed) {
-                job.health.fail(0, orphaned);
+            match (leaving.load(Relaxed), is_led_by_rank_0) {
+                (true, _) => {}
+                (false, false) => job.health.fail(0, "the launcher has ended"),
+                (false, true) => {
+                    job.health.fail(0, "rank 0 ended before it had finished");
+                    // Nobody else is left to end a rank that goes on regardless.
+                    _ = thread::Builder::new().spawn(|| {
+                        thread::sleep(GRACE);
+                        process::exit(1)
+                    });
+                }
             }
         })?;
         let result = run_rank(job, *rank, body);

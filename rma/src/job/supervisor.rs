@@ -9,16 +9,18 @@ use std::time::{Duration, Instant};
 
 use hal_core::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{self, Pid, PidfdFlags, Signal};
+use rustix::process::{self, Pid, PidfdFlags, Resource, Signal};
 
 use super::handshake::Door;
 use crate::error::error;
 use crate::transport::local::Shared;
 
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
-/// What the survivors of a failure are sent, and when. Until then they can report and clean up.
+/// How long the survivors of a failure have to report it and clean up.
+pub(super) const GRACE: Duration = Duration::from_secs(2);
+/// What they are sent then, and if that does not end them.
 const ENDINGS: [(Duration, Signal); 2] =
-    [(Duration::from_secs(2), Signal::TERM), (Duration::from_secs(3), Signal::KILL)];
+    [(GRACE, Signal::TERM), (Duration::from_secs(3), Signal::KILL)];
 /// How long after a hang-up the process's status is awaited, which says more.
 const STATUS_DELAY: Duration = Duration::from_millis(200);
 
@@ -47,6 +49,7 @@ struct Caller {
 
 impl Supervisor {
     pub(super) fn new(size: usize) -> Result<Self> {
+        make_room_for_descriptors(size)?;
         let (job, memory) = Shared::for_processes(size)?;
         let door = Door::open(memory, size)
             .map_err(|cause| error!(Unavailable, "cannot open the job's socket: {cause}"))?;
@@ -119,7 +122,15 @@ impl Supervisor {
         let ended: Vec<_> = self.running.extract_if(.., |_| ready.next() == Some(true)).collect();
         ended.into_iter().for_each(|process| self.bury(process));
         if ready.next() == Some(true) {
-            self.callers.extend(self.door.accept().map(|stream| Caller { stream, rank: None }));
+            match self.door.accept() {
+                Ok(stream) => {
+                    self.callers.extend(stream.map(|stream| Caller { stream, rank: None }))
+                }
+                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
+                Err(cause) => {
+                    self.job.health.fail(0, &format!("a rank cannot be admitted: {cause}"))
+                }
+            }
         }
     }
 
@@ -165,6 +176,17 @@ impl Supervisor {
     fn send(&self, signal: Signal) {
         self.running.iter().for_each(|process| process.send(signal));
     }
+}
+
+/// Each rank takes a socket and a pidfd.
+fn make_room_for_descriptors(size: usize) -> Result<()> {
+    let (needed, mut limit) = (2 * size as u64 + 64, process::getrlimit(Resource::Nofile));
+    if limit.current.is_none_or(|current| current >= needed) {
+        return Ok(());
+    }
+    limit.current = Some(needed);
+    process::setrlimit(Resource::Nofile, limit)
+        .map_err(|_| error!(Unavailable, "{size} ranks need a limit of {needed} open files"))
 }
 
 impl Drop for Supervisor {

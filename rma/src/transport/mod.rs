@@ -60,8 +60,8 @@ pub(crate) trait Team: Send + Sync {
         Ok(())
     }
 
-    /// This rank is panicking, and may have left memory that others see half written.
-    fn poison(&self) {}
+    /// Fails the job, saying what this rank `did`, since it may have left memory half written.
+    fn poison(&self, did: &str);
 }
 
 /// The window to open.

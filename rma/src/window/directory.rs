@@ -6,6 +6,7 @@
 //! memory or writes only part of its data.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Mutex;
 
 use hal_core::{Error, Result};
@@ -37,7 +38,7 @@ struct Own {
 }
 
 impl Own {
-    fn next_id(&mut self) -> Result<u64> {
+    fn next_id(&mut self, first_generation: u64) -> Result<u64> {
         if let Some(id) = self.free.pop() {
             return Ok(id);
         }
@@ -45,7 +46,7 @@ impl Own {
             return Err(error!(OutOfMemory, "a rank can have {SLOTS} regions attached at once"));
         }
         self.slots_used += 1;
-        Ok((SLOTS + self.slots_used - 1) as u64)
+        Ok(first_generation * SLOTS as u64 + self.slots_used as u64 - 1)
     }
 }
 
@@ -70,18 +71,24 @@ pub(super) struct Pin<'a> {
 
 impl Drop for Pin<'_> {
     fn drop(&mut self) {
-        // If this fails then so has the job, which ends the owner's wait.
-        _ = self.state.transport.update(self.status, Update::Add(1_u64.wrapping_neg()));
+        // An operation that failed part of the way may still have pieces in flight.
+        let state = self.state;
+        let unpin = |()| state.transport.update(self.status, Update::Add(1_u64.wrapping_neg()));
+        if let Err(error) = state.flush(self.status.rank).and_then(unpin) {
+            state.ranks.team.poison(&format!("cannot let go of a region: {error}"));
+        }
     }
 }
 
 impl State {
     /// Makes `memory` reachable, and returns its id.
     pub(super) fn publish(&self, memory: Attachment, len: usize) -> Result<u64> {
+        // Random, so that an address aimed at the wrong rank or window matches no region there.
+        let first_generation = RandomState::new().hash_one(self.ranks.rank) >> (PIN_BITS + 1) | 1;
         let fields = [len as u64, memory.address, memory.handle];
         let id = {
             let mut own = lock(&self.directory.own);
-            let id = own.next_id()?;
+            let id = own.next_id(first_generation)?;
             own.attached.insert(id, memory);
             id
         };

@@ -100,12 +100,12 @@ impl<T: Pod> Window<T> {
     }
 
     /// Ends access to a region, and hands back its data, or nothing if it was attached in place.
-    /// It waits only for operations on the region that are under way; later ones fail.
+    /// It waits only for operations and loans that are under way; later ones fail.
     ///
     /// # Errors
-    /// `InvalidInput` for another window's region, and `OutOfMemory`.
-    pub fn detach(&self, region: Region<T>) -> Result<Vec<T>> {
-        self.state.report(refuse_in_loan().and(self.check_region(&region)).and_then(|()| {
+    /// `InvalidInput` for a region that is another window's or is detached already, and `OutOfMemory`.
+    pub fn detach(&self, region: &Region<T>) -> Result<Vec<T>> {
+        self.state.report(refuse_in_loan().and(self.check_region(region)).and_then(|()| {
             let mut data = zeroed::<T>(if region.in_place { 0 } else { region.len })?;
             let (memory, slot) = self.state.withdraw(region.id)?;
             let (address, handle, len) = (memory.address, memory.handle, size_of_val(&data[..]));

@@ -10,7 +10,7 @@ use hal_core::{Error, Result};
 use super::{Located, State};
 use crate::error::{error, invalid, zeroed};
 use crate::layout::Layout;
-use crate::operand::Place;
+use crate::operand::Position;
 use crate::transport::local::Loan;
 use crate::transport::{Action, Span, Team};
 
@@ -52,7 +52,7 @@ impl Drop for Borrower<'_> {
     fn drop(&mut self) {
         IN_LOAN.set(false);
         if let Some(team) = self.writes_for {
-            team.poison();
+            team.poison("panicked");
         }
     }
 }
@@ -62,7 +62,7 @@ impl State {
     pub(super) fn lend<T: Pod, R>(
         &self,
         rank: usize,
-        place: Place<'_>,
+        place: Position<'_>,
         len: usize,
         read: impl FnOnce(&[T]) -> R,
     ) -> Result<R> {
@@ -80,7 +80,7 @@ impl State {
     pub(super) fn lend_mut<T: Pod, R>(
         &self,
         rank: usize,
-        place: Place<'_>,
+        place: Position<'_>,
         len: usize,
         write: impl FnOnce(&mut [T]) -> R,
     ) -> Result<R> {
@@ -99,7 +99,7 @@ impl State {
     fn borrow<'a, T>(
         &'a self,
         rank: usize,
-        place: Place<'a>,
+        place: Position<'a>,
         len: usize,
         writes: bool,
     ) -> Result<(Located<'a>, Option<Loan>)> {

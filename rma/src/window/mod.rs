@@ -39,6 +39,7 @@ use crate::comm::Comm;
 /// Dropping a window does not wait for other ranks. Its memory stays valid for them, but a rank
 /// that waits for this one in a fence gets `Lost`. Under MPI that rank would wait for ever, and the
 /// memory is kept until the job ends. So `free` a window, except on the way out with an error.
+/// A panic that drops a window, or an open epoch, fails the whole job even if it is caught.
 pub struct Window<T> {
     pub(crate) state: Arc<State>,
     element: PhantomData<fn(T) -> T>,
@@ -93,8 +94,11 @@ impl<T: Pod> Window<T> {
     /// Lends a range of this rank's own part to `read`, inside an epoch or outside.
     ///
     /// Writes to the range wait until `read` returns; the rest of the part stays open. So `read`
-    /// must not wait for another rank, and on its thread every operation and synchronisation fails
-    /// with `InUse`. Nothing is copied, except under MPI and in device memory.
+    /// must not wait for another rank, nor for a thread that uses this window, and on its own thread
+    /// every operation and synchronisation fails with `InUse`.
+    ///
+    /// Nothing is copied, except under MPI and in device memory. There `read` gets a copy, which holds
+    /// nobody off: to exclude other ranks on every transport, hold this rank's exclusive lock.
     ///
     /// # Errors
     /// `InvalidInput` if the range is not within the part.

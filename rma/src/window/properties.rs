@@ -41,7 +41,7 @@ pub enum Flavor {
 pub enum MemoryModel {
     /// They do.
     Unified,
-    /// There may be two copies, which [`sync`](crate::Access::sync) reconciles.
+    /// There may be two copies, which [`sync`](crate::Epoch::sync) reconciles.
     Separate,
 }
 

@@ -3,16 +3,17 @@
 use std::ops::RangeBounds;
 use std::ptr::NonNull;
 
-use bytemuck::Pod;
+use bytemuck::{Pod, bytes_of, bytes_of_mut};
 use hal_core::Result;
 
 use super::loan::within;
-use super::{Flavor, Window};
+use super::{Flavor, Window, refuse_in_loan};
 use crate::error::invalid;
-use crate::operand::{Place, Start};
+use crate::operand::{Position, Start};
+use crate::transport::Action;
 
-/// One rank's part of a shared window. Its accessors need no epoch, are checked, and are safe
-/// against every other access.
+/// One rank's part of a shared window. Its accessors need no epoch, are checked, and cannot
+/// cause a data race.
 #[derive(Debug)]
 pub struct Segment<'w, T> {
     window: &'w Window<T>,
@@ -72,7 +73,8 @@ impl<T: Pod> Segment<'_, T> {
     /// # Errors
     /// `InvalidInput` if it is past the end.
     pub fn load(&self, index: usize) -> Result<T> {
-        self.with_slice(index..=index, |slice| slice[0])
+        let mut value = T::zeroed();
+        self.perform(index, Action::Get(bytes_of_mut(&mut value))).map(|()| value)
     }
 
     /// Writes one element.
@@ -80,7 +82,13 @@ impl<T: Pod> Segment<'_, T> {
     /// # Errors
     /// `InvalidInput` if it is past the end.
     pub fn store(&self, index: usize, value: T) -> Result<()> {
-        self.with_slice_mut(index..=index, |slice| slice[0] = value)
+        self.perform(index, Action::Put(bytes_of(&value)))
+    }
+
+    fn perform(&self, at: usize, action: Action<'_>) -> Result<()> {
+        let state = &self.window.state;
+        let perform = |()| state.perform_now(self.rank, index(at), size_of::<T>(), action);
+        state.report(refuse_in_loan().and_then(perform))
     }
 
     /// [`Window::with_local`], for this part. Many ranks can read a range at once.
@@ -118,6 +126,6 @@ impl<T: Pod> Segment<'_, T> {
     }
 }
 
-fn index(index: usize) -> Place<'static> {
-    Place { start: Start::Index(index), layout: None }
+fn index(index: usize) -> Position<'static> {
+    Position { start: Start::Index(index), layout: None }
 }

@@ -9,7 +9,7 @@ use super::{Window, refuse_in_loan};
 use crate::error::would_block;
 use crate::transport::{Limit, Update};
 
-/// What [`put_signal`](crate::Access::put_signal) does to one of the target's signals.
+/// What [`put_signal`](crate::Epoch::put_signal) does to one of the target's signals.
 ///
 /// A signal is a `u64` beside the window's memory, on the host even if that memory is on a device.
 /// [`WindowBuilder::signals`](crate::WindowBuilder::signals) says how many each rank has.
@@ -64,7 +64,8 @@ impl Compare {
 
 impl<T: Pod> Window<T> {
     /// Blocks until this rank's signal at `index` compares so with `value`, and returns the signal.
-    /// The data that was put with it is then in this rank's part. It needs no epoch.
+    /// The data that was put with it is then in this rank's part. It needs no epoch. Any rank
+    /// might signal, so the wait goes on even if the intended one has returned without doing so.
     ///
     /// # Errors
     /// `InvalidInput` if there is no such signal.

@@ -11,7 +11,7 @@ use super::directory::{self, Directory, Pin};
 use super::properties::{Attributes, Properties};
 use crate::epoch::Epochs;
 use crate::error::{error, invalid, lock, zeroed};
-use crate::operand::{Place, Start};
+use crate::operand::{Position, Start};
 use crate::ranks::Ranks;
 use crate::transport::device::Stagers;
 use crate::transport::{Action, Completion, Limit, Span, Transport, Update, Word, local};
@@ -101,19 +101,20 @@ impl State {
     pub(crate) fn locate<'a>(
         &'a self,
         rank: usize,
-        place: Place<'a>,
+        place: Position<'a>,
         size: usize,
         action: &Action<'_>,
     ) -> Result<Located<'a>> {
-        self.locate_bytes(rank, place, size, action.len(), action.writes())?
-            .aligned(action.alignment())
+        // MPI forbids an accumulate to select an element twice, even one that only reads.
+        let writes = !matches!(action, Action::Get(_));
+        self.locate_bytes(rank, place, size, action.len(), writes)?.aligned(action.alignment())
     }
 
     #[inline]
     pub(crate) fn locate_bytes<'a>(
         &'a self,
         rank: usize,
-        place: Place<'a>,
+        place: Position<'a>,
         size: usize,
         len: usize,
         writes: bool,
@@ -156,7 +157,7 @@ impl State {
     pub(crate) fn perform(
         &self,
         rank: usize,
-        place: Place<'_>,
+        place: Position<'_>,
         size: usize,
         action: Action<'_>,
     ) -> Result<()> {
@@ -171,7 +172,7 @@ impl State {
     pub(crate) fn perform_now(
         &self,
         rank: usize,
-        place: Place<'_>,
+        place: Position<'_>,
         size: usize,
         action: Action<'_>,
     ) -> Result<()> {
@@ -239,7 +240,7 @@ impl State {
 impl Drop for State {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.ranks.team.poison();
+            self.ranks.team.poison("panicked");
         }
         // Any that are left belong to guards that were forgotten.
         _ = self.release_locks();

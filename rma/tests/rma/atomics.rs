@@ -2,19 +2,14 @@ use std::collections::BTreeSet;
 use std::fmt::Debug;
 
 use hal_rma::{
-    Access, Comm, Complex, Element, Layout, LocF32, LocF64, LocI16, LocI32, LocI64, Op, Result,
+    Comm, Complex, Element, Epoch, Layout, LocF32, LocF64, LocI16, LocI32, LocI64, Op, Result,
     Window,
 };
 
 use crate::support::{assert_invalid, everywhere, rounds};
 
 /// Checks `op` of `a` and `b` on one element and on several, then leaves the window to the next.
-fn check<T: Element + PartialEq + Debug>(
-    bytes: &Access<'_, u8>,
-    [a, b]: [T; 2],
-    op: Op,
-    result: T,
-) {
+fn check<T: Element + PartialEq + Debug>(bytes: &Epoch<'_, u8>, [a, b]: [T; 2], op: Op, result: T) {
     let epoch = bytes.cast::<T>();
     let mut found = [b; 37];
     epoch.accumulate(&[a; 37], 1, 0, Op::Replace).unwrap();
@@ -24,7 +19,7 @@ fn check<T: Element + PartialEq + Debug>(
     assert_eq!(found, [result; 37], "{op:?} of {a:?} and {b:?}");
 }
 
-pub(crate) fn check_every_operation(epoch: &Access<'_, u8>) {
+pub(crate) fn check_every_operation(epoch: &Epoch<'_, u8>) {
     use Op::*;
     macro_rules! integers {
         ($($type:ty)*) => {$(
@@ -77,8 +72,8 @@ fn every_operation_works_on_every_type_that_has_it() {
 /// Every rank adds to `counter` on rank 0 by every call, among `LEN` zeroed elements there.
 pub(crate) fn race_for_tickets(
     world: &Comm,
-    epoch: &Access<'_, u64>,
-    at: impl Fn(usize) -> hal_rma::Place<'static>,
+    epoch: &Epoch<'_, u64>,
+    at: impl Fn(usize) -> hal_rma::Position<'static>,
     rounds: usize,
 ) -> Result<()> {
     const COUNTER: usize = 2048;

@@ -25,20 +25,22 @@ fn regions_are_checked_and_hand_their_data_back() {
 
         window.with_region_mut(&moved, ..1, |data| data[0] = 7)?;
         assert_eq!(window.with_region(&moved, 1.., <[_]>::to_vec)?, [2, 13]);
-        assert_eq!(window.detach(moved)?, [7, 2, 13]);
+        assert_eq!(window.detach(&moved)?, [7, 2, 13]);
         let successor = window.attach(vec![8; 3])?;
         assert_eq!(
-            (window.detach(in_place)?, window.detach(empty)?, own),
+            (window.detach(&in_place)?, window.detach(&empty)?, own),
             (vec![], vec![], [6, 5])
         );
         let third = world.all_gather(successor.address())?[other];
         assert_invalid(epoch.put(&[0], other, first), "detached");
+        assert_invalid(window.detach(&moved), "detached");
+        assert_invalid(epoch.put(&[0], other, successor.address()), "another rank's");
         assert_eq!(epoch.get_one(other, third)?, 8);
         epoch.unlock()?;
 
         let plain = Window::<u32>::allocate(world, 1)?;
         assert_invalid(plain.attach(vec![1]), "only to a dynamic");
-        assert_invalid(plain.detach(successor), "another window");
+        assert_invalid(plain.detach(&successor), "another window");
         assert_invalid(plain.lock_all()?.put(&[0], other, third), "only a dynamic");
         plain.free()?;
         window.free()
@@ -61,7 +63,7 @@ fn an_operation_that_races_a_detach_happens_wholly_or_not_at_all() {
                     added += 1;
                 }
             }
-            let data = window.detach(region)?;
+            let data = window.detach(&region)?;
             let added = world.all_gather(added)?[1];
             assert!(world.rank() == 1 || data == [added; 9000]);
         }

@@ -50,6 +50,8 @@ fn a_program_hands_in_its_communicator_and_keeps_its_mpi() {
         let color = mpi::topology::Color::with_value(universe.world().rank() / 2);
         let comm = Comm::from_mpi(&universe.world().split_by_color(color).unwrap()).unwrap();
         assert_eq!(comm.size(), [2, 2, 1][universe.world().rank() as usize]);
+        let all = Comm::from_mpi(&universe.world()).unwrap();
+        assert_eq!(comm.group().translate(comm.rank(), &all.group()), Some(all.rank()));
         assert_fails(comm.set_progress_thread(true), Unsupported, "MPI_THREAD_MULTIPLE");
         thread::scope(|scope| {
             scope.spawn(|| assert_fails(comm.progress(), Unsupported, "main thread"));

@@ -62,7 +62,8 @@ fn a_ranks_own_part_is_an_origin_and_a_destination() {
         let (mine, theirs) = (10 * world.rank() + 1, 10 * (1 - world.rank()) + 1);
         let window = Window::create(world, vec![mine, mine + 1, 0, 0, 0, 0, 0])?;
         let mut epoch = window.fence()?;
-        epoch.put(Own(0..2), 1 - world.rank(), 2)?;
+        epoch.put(Own(0..1), 1 - world.rank(), 2)?;
+        epoch.request_put(epoch.pack(Own(1..2))?, 1 - world.rank(), 3)?.wait()?;
         epoch.get(Layout::strided(2, 1, 2)?.of_mut(Own(4..7)), 1 - world.rank(), 0)?;
         epoch.fence()?;
         epoch.put(Own(0..2), world.rank(), 1)?;

@@ -85,6 +85,7 @@ fn the_death_of_the_process_that_started_the_others_is_noticed() {
                 die();
             }
             eprint!("{}", started.and(world.barrier()).unwrap_err());
+            std::thread::sleep(Duration::from_secs(600));
             Ok(())
         });
     }
@@ -166,7 +167,7 @@ fn freed_memory_goes_back_to_the_system() {
         dynamic.lock_all()?.get_one(0, world.all_gather(region.address())?[0])?;
         assert!(used() > 32 << 20);
         plain.free()?;
-        dynamic.detach(region)?;
+        dynamic.detach(&region)?;
         world.barrier()?;
         assert!(used() < 1 << 20);
         dynamic.free()

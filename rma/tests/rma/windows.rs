@@ -78,6 +78,21 @@ fn a_window_that_fails_on_one_rank_fails_on_all() {
 }
 
 #[test]
+fn threads_create_windows_on_different_communicators_at_once() {
+    everywhere(2, |world| {
+        let comms = [world.split(0, 0)?, world.split(0, 0)?];
+        std::thread::scope(|scope| {
+            let churn = |comm| (0..3).try_for_each(|_| Window::<u8>::allocate(comm, 1)?.free());
+            let other = scope.spawn({
+                let comm = &comms[1];
+                move || churn(comm)
+            });
+            churn(&comms[0]).and(other.join().unwrap())
+        })
+    });
+}
+
+#[test]
 fn a_shared_window_is_contiguous_and_open_to_loads_and_stores() {
     everywhere(3, |world| {
         let machine = world.split_by_machine()?;
@@ -104,7 +119,7 @@ fn a_shared_window_is_contiguous_and_open_to_loads_and_stores() {
             let gap = end.base().unwrap().addr().get() - first.base().unwrap().addr().get();
             assert_eq!(gap, 6 * (last - 1));
             first.store(rank, 7)?;
-            assert_invalid(first.load(3), "not within");
+            assert_invalid(first.load(3), "pass the end");
             machine.barrier()?;
             assert_eq!(first.with_slice(..=last, <[_]>::to_vec)?, vec![7; last + 1]);
         }

@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
-use hal_rma::{Access, Comm, Compare, Layout, LockMode, Op, Result, Signal, Window};
+use hal_rma::{Comm, Compare, Epoch, Layout, LockMode, Op, Result, Signal, Window};
 
 const LEN: usize = 1 << 17;
 const SCATTERED: usize = 10_000;
@@ -101,7 +101,7 @@ impl Rank<'_> {
         Ok(())
     }
 
-    fn operate(&mut self, epoch: &Access<'_, u64>, case: &str, count: u64) -> Result<()> {
+    fn operate(&mut self, epoch: &Epoch<'_, u64>, case: &str, count: u64) -> Result<()> {
         let floats = epoch.cast::<f64>();
         match case {
             "put-8b" | "put-8b-created" | "put-8b-in-place" => {
@@ -167,7 +167,7 @@ impl Rank<'_> {
     }
 
     /// The time in the operations alone. They go on for as long as the target is sure to be asleep.
-    fn wake(&self, epoch: &Access<'_, u64>, count: u64) -> Result<Duration> {
+    fn wake(&self, epoch: &Epoch<'_, u64>, count: u64) -> Result<Duration> {
         let (mut left, mut took) = ([count], Duration::ZERO);
         while left != [0] {
             self.world.barrier()?;
@@ -188,7 +188,7 @@ impl Rank<'_> {
 /// Does an operation on rank 1 `count` times, numbered from 1, each with its flush.
 #[inline(never)]
 fn repeat<R>(
-    epoch: &Access<'_, u64>,
+    epoch: &Epoch<'_, u64>,
     count: u64,
     mut operation: impl FnMut(u64) -> Result<R>,
 ) -> Result<()> {
@@ -199,7 +199,7 @@ fn repeat<R>(
     Ok(())
 }
 
-fn fetch_add(epoch: &Access<'_, u64>, count: u64) -> Result<()> {
+fn fetch_add(epoch: &Epoch<'_, u64>, count: u64) -> Result<()> {
     repeat(epoch, count, |_| epoch.fetch_and_op(1, 1, 0, Op::Sum))
 }
 

@@ -69,7 +69,7 @@ impl Shared {
 
     /// All the job's ranks, as `rank` sees them.
     pub(crate) fn world(&self, rank: usize) -> Comm {
-        let group = Group::world(rank, self.size);
+        let group = Group::new((0..self.size).collect(), rank);
         let mut memory = self.root.carver(Health::LEN);
         let team = LocalTeam::new(self.clone(), &mut memory, group.clone(), rank);
         Comm::new(Arc::new(team), group, rank)

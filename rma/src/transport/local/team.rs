@@ -214,9 +214,9 @@ impl Team for LocalTeam {
         self.job.health.check()
     }
 
-    fn poison(&self) {
+    fn poison(&self, did: &str) {
         let rank = self.name(self.rank);
-        self.job.health.fail(rank, &format!("rank {rank} panicked"));
+        self.job.health.fail(rank, &format!("rank {rank} {did}"));
     }
 }
 

@@ -37,6 +37,10 @@ const NOTICE_DELAY: Duration = Duration::from_millis(250);
 const GRACE: Duration = Duration::from_secs(2);
 
 pub(crate) fn adopt(comm: &impl AsRaw<Raw = MPI_Comm>) -> Result<Comm> {
+    // SAFETY: any thread may ask at any time.
+    if unsafe { output(|yes| call!(MPI_Initialized(yes))) }? == 0 {
+        return Err(error!(Unavailable, "the program has not initialised MPI"));
+    }
     library::start()?;
     // SAFETY: the `mpi` crate keeps a communicator valid while it is borrowed.
     unsafe { join(comm.as_raw()) }.map(|(world, _)| world)
@@ -73,9 +77,9 @@ unsafe fn join(comm: MPI_Comm) -> Result<(Comm, Arc<Progress>)> {
     let progress = Arc::new(Progress::new(duplicate()?));
     let comm = duplicate()?;
     progress.set_thread(allows_thread)?;
-    let (rank, size) = (comm.rank, comm.size);
-    let team = MpiTeam { comm, progress: Arc::clone(&progress), name: rank };
-    Ok((Comm::new(Arc::new(team), Group::world(rank, size), rank), progress))
+    let (rank, members) = (comm.rank, comm.world_ranks()?);
+    let team = MpiTeam { comm, progress: Arc::clone(&progress), name: members[rank] };
+    Ok((Comm::new(Arc::new(team), Group::new(members, rank), rank), progress))
 }
 
 /// Waits for every rank to end. Says whether MPI can be finalised, and whether all succeeded.

@@ -1,9 +1,12 @@
 //! Collectives on an MPI communicator.
 
 use std::ffi::{c_int, c_void};
+use std::hash::{BuildHasher, RandomState};
 use std::mem::ManuallyDrop;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use hal_core::Result;
@@ -46,6 +49,30 @@ impl Communicator {
 
     pub(super) fn raw(&self) -> MPI_Comm {
         self.raw.0
+    }
+
+    /// What `MPI_COMM_WORLD` calls each rank, so that groups from different communicators compare.
+    pub(super) fn world_ranks(&self) -> Result<Vec<usize>> {
+        let ranks: Vec<_> = (0..self.size as c_int).collect();
+        let (mut names, count) = (ranks.clone(), self.size as c_int);
+        let _mpi = enter()?;
+        // SAFETY: the library is entered, and both arrays have `count` entries.
+        let outside = unsafe {
+            let mut own = output(|group| call!(MPI_Comm_group(self.raw(), group)))?;
+            let mut world = output(|group| call!(MPI_Comm_group(sys::RSMPI_COMM_WORLD, group)))?;
+            call!(MPI_Group_translate_ranks(
+                own,
+                count,
+                ranks.as_ptr(),
+                world,
+                names.as_mut_ptr()
+            ))?;
+            call!(MPI_Group_free(&mut own)).and(call!(MPI_Group_free(&mut world)))?;
+            sys::RSMPI_UNDEFINED
+        };
+        // A communicator that joins several worlds is a world of its own.
+        let names = if names.contains(&outside) { ranks } else { names };
+        Ok(names.into_iter().map(|name| name as usize).collect())
     }
 
     /// Begins a collective on copies of `send` and `receive`.
@@ -127,15 +154,29 @@ impl MpiTeam {
             .inspect_err(|_| self.progress.abandoned.store(true, Relaxed))
     }
 
+    /// Makes a collective call that blocks within the library. Were two threads to do that at once,
+    /// each rank might let in a different one, so all ranks first agree on whose turn it is.
+    pub(super) fn in_turn<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        static TURN: Mutex<()> = Mutex::new(());
+        loop {
+            let turn = TURN.try_lock().ok();
+            if !self.barrier(turn.is_none())? {
+                return call();
+            }
+            drop(turn);
+            thread::sleep(Duration::from_micros(RandomState::new().hash_one(self.name) % 2000));
+        }
+    }
+
     /// The ranks that can share memory with the caller.
     pub(super) fn on_this_machine(&self) -> Result<Communicator> {
         // SAFETY: the communicator is valid.
-        unsafe {
+        self.in_turn(|| unsafe {
             Communicator::new(|new| {
                 let (shared, info) = (sys::RSMPI_COMM_TYPE_SHARED, sys::RSMPI_INFO_NULL);
                 call!(MPI_Comm_split_type(self.comm.raw(), shared, 0, info, new))
             })
-        }
+        })
     }
 }
 
@@ -212,11 +253,11 @@ impl Team for MpiTeam {
         let leader = group.translate(0, &ranks.group).expect("a subset's members are the team's");
         let key = group.rank().expect("a subset holds the caller");
         // SAFETY: the communicator is valid.
-        let comm = unsafe {
+        let comm = self.in_turn(|| unsafe {
             Communicator::new(|new| {
                 call!(MPI_Comm_split(self.comm.raw(), leader as c_int, key as c_int, new))
             })
-        };
+        });
         let comm = ranks.all_succeed(comm)?;
         Ok(Arc::new(Self { comm, progress: Arc::clone(&self.progress), name: self.name }))
     }
@@ -241,8 +282,8 @@ impl Team for MpiTeam {
         self.progress.set_thread(enabled)
     }
 
-    fn poison(&self) {
-        self.progress.fail(&format!("rank {} panicked", self.name));
+    fn poison(&self, did: &str) {
+        self.progress.fail(&format!("rank {} {did}", self.name));
     }
 }
 

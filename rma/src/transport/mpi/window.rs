@@ -55,8 +55,9 @@ impl MpiWindow {
             Memory::InPlace(_) | Memory::Dynamic => Ok(()),
         })?;
         let words = (plan.words + 1) * size_of::<u64>();
-        let (control, _) = ranks.all_succeed(create(&team, Memory::Allocated, words))?;
-        let (data, base) = ranks.all_succeed(create(&team, plan.memory, len))?;
+        let (control, _) =
+            ranks.all_succeed(team.in_turn(|| create(&team, Memory::Allocated, words)))?;
+        let (data, base) = ranks.all_succeed(team.in_turn(|| create(&team, plan.memory, len)))?;
         let described = describe(&data, plan.memory, ranks, base);
         let (bases, model) = ranks.all_succeed(described)?;
         Ok(Self {
@@ -256,9 +257,11 @@ impl Transport for MpiWindow {
     }
 
     fn free(&self) -> Result<()> {
-        let mut mpi = enter()?;
-        let control = lock(&self.control).free(&mut mpi);
-        lock(&self.data).free(&mut mpi).and(control)
+        self.team.in_turn(|| {
+            let mut mpi = enter()?;
+            let control = lock(&self.control).free(&mut mpi);
+            lock(&self.data).free(&mut mpi).and(control)
+        })
     }
 }
 
