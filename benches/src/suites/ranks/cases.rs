@@ -10,6 +10,10 @@ const LEN: usize = 1 << 17;
 const SCATTERED: usize = 10_000;
 
 pub(super) fn serve(world: &Comm, case: &str) -> Result<()> {
+    // A core for each rank, as `--bind-to core` gives the peers.
+    if let Some(cores) = core_affinity::get_core_ids().filter(|cores| cores.len() >= world.size()) {
+        core_affinity::set_for_current(cores[world.rank()]);
+    }
     let builder = Window::<u64>::builder(world);
     let window = if case.ends_with("-created") {
         builder.create(vec![0; LEN])

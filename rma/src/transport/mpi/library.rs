@@ -7,6 +7,7 @@ use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::thread::{self, ThreadId};
+use std::time::Duration;
 
 use hal_core::Result;
 
@@ -161,10 +162,13 @@ impl Library {
     }
 
     fn end(&mut self) {
-        self.phase = Phase::Ended;
+        if std::mem::replace(&mut self.phase, Phase::Ended) == Phase::Ended {
+            return;
+        }
         for window in std::mem::take(&mut self.windows) {
             // SAFETY: nothing can enter the library any more.
             _ = unsafe { self.free(window) };
         }
+        thread::sleep(Duration::from_millis(sys::HAL_RMA_PAUSE_MS.into()));
     }
 }

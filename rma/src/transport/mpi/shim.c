@@ -19,6 +19,15 @@ const int HAL_RMA_WIN_MODEL = MPI_WIN_MODEL;
 const int HAL_RMA_WIN_UNIFIED = MPI_WIN_UNIFIED;
 const int HAL_RMA_ERR_NO_MEM = MPI_ERR_NO_MEM;
 
+/* Over UCX's TCP, MPICH's MPI_Finalize asks each peer for an acknowledgement, and stops giving them
+ * once it has its own. It hangs if a rank answers while still in an earlier call, so ranks pause
+ * until none is likely to be. */
+#ifdef MPICH
+const unsigned HAL_RMA_PAUSE_MS = 200;
+#else
+const unsigned HAL_RMA_PAUSE_MS = 0;
+#endif
+
 /* Before MPI_Init: steers around defaults that give wrong results. The user's own choices stand. */
 void hal_rma_choose_components(void) {
 #if defined(OPEN_MPI) && OMPI_MAJOR_VERSION == 4

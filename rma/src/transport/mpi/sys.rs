@@ -23,6 +23,7 @@ unsafe extern "C" {
     pub(super) safe static HAL_RMA_WIN_MODEL: c_int;
     pub(super) safe static HAL_RMA_WIN_UNIFIED: c_int;
     safe static HAL_RMA_ERR_NO_MEM: c_int;
+    pub(super) safe static HAL_RMA_PAUSE_MS: std::ffi::c_uint;
 
     /// Sets environment variables, as initialising Open MPI does anyway.
     pub(super) fn hal_rma_choose_components();
