@@ -16,8 +16,8 @@ done
 # cust finds a toolkit by its lib64 folder, and links to the libcuda.so there.
 target="$(realpath --canonicalize-missing "${CARGO_TARGET_DIR:-target}")"
 export CUDA_LIBRARY_PATH="$target/fake-toolkit"
-cargo build --quiet -p fake-cuda
-install -D "$target/debug/libfake_cuda.so" "$CUDA_LIBRARY_PATH/lib64/libcuda.so"
+cargo build --quiet --manifest-path fakes/cuda/Cargo.toml --target-dir "$target/fakes"
+install -D "$target/fakes/debug/libfake_cuda.so" "$CUDA_LIBRARY_PATH/lib64/libcuda.so"
 cargo clippy --quiet -p hal-cuda --lib --examples --features cudarc,cust -- -D warnings
 for example in cudarc cust; do
     LD_LIBRARY_PATH="$CUDA_LIBRARY_PATH/lib64" \

@@ -5,6 +5,7 @@ cd "$(dirname "$0")/../.."
 
 cargo fmt --all --check
 cargo clippy --workspace --all-targets --locked -- -D warnings
+cargo clippy --manifest-path fakes/Cargo.toml --target-dir target/fakes --workspace --all-targets -- -D warnings
 RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps --locked
 
 git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
