@@ -38,7 +38,8 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// The end of the copy that fills the buffers. Their uses follow it without being told to.
+    /// The end of the copies that fill the buffers, which fails if any of them does. The buffers'
+    /// uses follow them without being told to.
     pub fn event(&self) -> &Event {
         &self.event
     }

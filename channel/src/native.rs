@@ -22,11 +22,12 @@ const SLICE: Duration = Duration::from_millis(10);
 /// How soon, at first, the driver is asked again what the graph has taken. This doubles up to `SLICE`.
 const FIRST_PAUSE: Duration = Duration::from_micros(100);
 
-/// The right to stop and destroy a native channel, each once.
+/// The right to stop a native channel, and to destroy it once.
 pub(crate) struct Driver(Mutex<Option<Live>>);
 
 struct Live {
     channel: Arc<dyn backend::Channel>,
+    is_plain: bool,
     is_stopped: bool,
 }
 
@@ -48,7 +49,15 @@ pub(crate) fn open(
     })?;
     let channel = Arc::<dyn backend::Channel>::from(channels.open(name, capacity)?);
     let helper = Helper { driver: channel.clone(), timeout: capacity.map(|_| SLICE) };
-    Ok((Driver(Mutex::new(Some(Live { channel, is_stopped: false }))), helper))
+    let live = Live { channel, is_plain: capacity.is_none(), is_stopped: false };
+    Ok((Driver(Mutex::new(Some(live))), helper))
+}
+
+impl Live {
+    /// Only a stop wakes a plain channel's helper, which may have entered its call just after the last.
+    fn needs_stop(&self) -> bool {
+        !self.is_stopped || (self.is_plain && Arc::strong_count(&self.channel) > 1)
+    }
 }
 
 impl Driver {
@@ -58,7 +67,7 @@ impl Driver {
     }
 
     pub(crate) fn stop(&self) -> Result<()> {
-        if let Some(live) = lock(&self.0).as_mut().filter(|live| !live.is_stopped) {
+        if let Some(live) = lock(&self.0).as_mut().filter(|live| live.needs_stop()) {
             guarded(|| live.channel.stop())?;
             live.is_stopped = true;
         }

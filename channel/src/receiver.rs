@@ -1,5 +1,6 @@
 //! The consumer's end.
 
+use std::fmt;
 use std::iter::FusedIterator;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::time::Duration;
@@ -9,7 +10,7 @@ use hal_sync::block_on;
 use crate::channel::Entry;
 use crate::flow::Delivery;
 use crate::wait::{now, within};
-use crate::{Batch, Channel, Item, Result};
+use crate::{Batch, Channel, Error, Item, Result};
 
 /// The consumer's end of a channel. Clone it for each consumer: every item goes to one of them.
 ///
@@ -68,11 +69,12 @@ impl Receiver {
     /// As for `recv`.
     pub async fn recv_async(&self) -> Result<Item> {
         let flow = self.channel.flow();
-        flow.next().await?.unwrap_or_else(|| Err(flow.ended("is closed")))
+        flow.next().await?.unwrap_or_else(|| Err(flow.ended("is closed").with_source(Drained)))
     }
 
     /// Blocks for each item in turn, and ends when the channel is closed and empty. If it is
-    /// stopped instead, a `Closed` error comes last, so that cut data is not taken for all of it.
+    /// stopped instead, or a [producer](crate::Sender::spawn) lost its own source, a `Closed` error
+    /// comes last, so that cut data is not taken for all of it.
     pub fn iter(&self) -> Iter {
         self.clone().into_iter()
     }
@@ -111,6 +113,24 @@ impl Drop for Receiver {
         }
     }
 }
+
+/// Marks the `Closed` that follows the last item of complete data.
+#[derive(Debug)]
+pub(crate) struct Drained;
+
+impl Drained {
+    pub(crate) fn caused(error: &Error) -> bool {
+        std::error::Error::source(error).is_some_and(|source| source.is::<Self>())
+    }
+}
+
+impl fmt::Display for Drained {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("every item has been received")
+    }
+}
+
+impl std::error::Error for Drained {}
 
 /// The iterator of [`Receiver::iter`]. It counts as a receiver.
 #[derive(Debug)]

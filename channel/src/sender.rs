@@ -7,6 +7,7 @@ use hal_sync::block_on;
 
 use crate::crew::catch;
 use crate::flow::Side;
+use crate::receiver::Drained;
 use crate::tensor::Source;
 use crate::transport::Intent;
 use crate::wait::{now, within};
@@ -43,6 +44,7 @@ impl Sender {
     /// Each hands the batch back:
     /// - `Closed` if the channel is closed or stopped, or has no receiver.
     /// - `InvalidInput` if the batch is empty, or larger than the channel's bound.
+    /// - `InvalidInput` or `Unsupported` if a tensor lies in a buffer that the device cannot reach.
     /// - The memory source's, such as `OutOfMemory`, or the driver's.
     pub fn send<'a, B: AsRef<[Tensor<'a>]>>(&self, batch: B) -> Result<(), SendError<B>> {
         hand_back(block_on(self.deliver(batch.as_ref(), true)), batch)
@@ -168,7 +170,11 @@ impl Sender {
     }
 
     /// Runs `produce` on a [worker](Channel::spawn) of this channel. If it fails or panics, the
-    /// receiver gets what it has sent, then the cause. Returning `Closed` is no failure.
+    /// receiver gets what it has sent, then the cause.
+    ///
+    /// Returning `Closed` is no failure. But if this channel is still open, and the error is not a
+    /// [`recv`](crate::Receiver::recv)'s at the end of another's data, then the data is incomplete,
+    /// and [iterators](crate::Receiver::iter) end with that error.
     ///
     /// # Errors
     /// As for [`Channel::spawn`].
@@ -179,8 +185,9 @@ impl Sender {
     ) -> Result<()> {
         let worker = name.to_owned();
         self.channel.clone().spawn(name, move || {
+            let work = || produce(&self).inspect_err(|error| self.note_cut(error));
             // If nobody can receive the cause any more, the shutdown's report still has it.
-            catch(&worker, || produce(&self)).inspect_err(|cause| _ = self.fail(cause.clone()))
+            catch(&worker, work).inspect_err(|cause| _ = self.fail(cause.clone()))
         })
     }
 
@@ -204,6 +211,13 @@ impl Sender {
             Ok(Slot::new(room, parcel.inspect_err(|error| self.note(error))?))
         };
         flow.timed(Side::Sending, reserve).await
+    }
+
+    /// Sent as a failure, this would reach consumers whenever a shutdown stopped their source first.
+    fn note_cut(&self, error: &Error) {
+        if error.kind() == ErrorKind::Closed && !Drained::caused(error) {
+            self.channel.flow().cut_short(error);
+        }
     }
 
     /// A closed pool ends the channel too, which the receiver must not take for the end of the data.

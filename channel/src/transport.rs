@@ -138,14 +138,19 @@ impl Parcel {
     pub(crate) fn submit(&mut self, tensors: &[Tensor<'_>]) -> Result<Event> {
         self.mapping = None;
         let Self { packing, queue, target, staged, .. } = self;
-        let mut last = staged.as_ref().map(|from| queue.copy(from, target)).transpose()?;
+        let mut copies = SmallVec::<[Event; 2]>::new();
+        copies.extend(staged.as_ref().map(|from| queue.copy(from, target)).transpose()?);
         for (tensor, (_, range)) in tensors.iter().zip(&packing.parts) {
             if let Source::Buffer(from) = tensor.source() {
-                let copy = Command::copy(from, &target.slice(range.clone())?)?;
-                last = Some(queue.submit_after(&copy, last.as_slice())?);
+                copies.push(queue.submit(&Command::copy(from, &target.slice(range.clone())?)?)?);
             }
         }
-        Ok(last.unwrap_or_else(Event::succeeded))
+        if copies.len() <= 1 {
+            return Ok(copies.pop().unwrap_or_else(Event::succeeded));
+        }
+        // Only this empty command depends on the copies. A copy that another's failure cancelled
+        // would leave an earlier batch's bytes in its tensor, to be read without an error.
+        queue.submit_after(&Command::sequence(queue.device(), [])?, &copies)
     }
 
     /// Gives each tensor a region of its own, so that kernels on different ones do not conflict.

@@ -30,6 +30,8 @@ pub(crate) struct Flow<T> {
 
 struct State<T> {
     phase: Phase,
+    /// Why a producer left before it had sent everything, if one did so without failing.
+    cut: Option<Error>,
     /// With each item's bytes.
     queue: VecDeque<(T, usize)>,
     /// All the room that has been given out, whether or not its item has been sent yet.
@@ -73,6 +75,7 @@ impl<T> Flow<T> {
     pub(crate) fn new(name: String, limit: Load) -> Self {
         let state = State {
             phase: Phase::Open,
+            cut: None,
             queue: VecDeque::new(),
             taken: Load::default(),
             committed: 0,
@@ -92,7 +95,10 @@ impl<T> Flow<T> {
     /// Takes the oldest item, unless the receiver has to wait.
     pub(crate) fn pop(&self) -> Option<Delivery<T>> {
         let mut state = self.state.lock();
-        let Some((item, bytes)) = state.queue.pop_front() else { return state.when_empty() };
+        let Some((item, bytes)) = state.queue.pop_front() else {
+            let ending = state.when_empty()?;
+            return Some(ending.and_then(|end| state.cut.clone().map_or(Ok(end), Err)));
+        };
         state.release_sent(bytes);
         drop(state);
         self.departures.notify_all();
@@ -128,6 +134,15 @@ impl<T> Flow<T> {
             state.phase = Phase::Closed;
             drop(state);
             self.wake_everyone();
+        }
+    }
+
+    /// Makes `cause` the end that receivers get once they have drained the channel, unless that is
+    /// no longer open.
+    pub(crate) fn cut_short(&self, cause: &Error) {
+        let mut state = self.state.lock();
+        if matches!(state.phase, Phase::Open) {
+            state.cut.get_or_insert_with(|| cause.clone());
         }
     }
 

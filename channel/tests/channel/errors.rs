@@ -1,4 +1,4 @@
-use hal_channel::{Builder, Error, ErrorKind, Layout, Receiver, Result, Sender, Step};
+use hal_channel::{Builder, Error, ErrorKind, Layout, Receiver, Result, Sender, Step, Tensor};
 use hal_conformance::Operation;
 
 use crate::support::*;
@@ -53,6 +53,37 @@ fn the_panic_of_any_other_thread_is_not_taken_for_the_end() {
 }
 
 #[test]
+fn a_producer_whose_source_was_closed_is_not_taken_for_a_finished_one() {
+    let (sender, receiver) = channel("images", 1);
+    let failure = || Err(Error::new(ErrorKind::Closed, "the pool is closed"));
+    sender.spawn("decoder", move |sender| fail_at_three(sender, failure)).unwrap();
+    let cause = cause_after_two(&receiver);
+    assert_eq!((cause.kind(), &*cause.to_string()), (ErrorKind::Closed, "the pool is closed"));
+    receiver.channel().shutdown(LONG).into_result().unwrap();
+}
+
+#[test]
+fn a_relay_passes_on_how_its_source_ended() {
+    for is_stopped in [false, true] {
+        let ((first, source), (relay, receiver)) = (channel("raw", 1), channel("cooked", 1));
+        let pass_on = move |relay: &Sender| {
+            loop {
+                relay.send(source.recv()?.into_batch().unwrap())?;
+            }
+        };
+        relay.spawn("relay", pass_on).unwrap();
+        first.send(number(1)).unwrap();
+        assert_eq!(value(receiver.recv()), 1);
+        if is_stopped {
+            first.channel().stop().unwrap();
+        }
+        drop(first);
+        let last = receiver.iter().next().map(|item| error(item).to_string());
+        assert_eq!(last.as_deref(), is_stopped.then_some("channel \"raw\" was stopped"));
+    }
+}
+
+#[test]
 fn a_failed_item_needs_no_room_and_the_rest_go_on() {
     let (sender, receiver) = channel("skips", 1);
     sender.send(number(1)).unwrap();
@@ -81,6 +112,25 @@ fn a_failed_copy_fails_its_own_batch_only() {
 
     sender.send(number(3)).unwrap();
     assert_eq!(value(receiver.recv()), 3);
+}
+
+#[test]
+fn a_failed_copy_leaves_no_other_tensor_of_its_batch_unwritten() {
+    for first_is_staged in [false, true] {
+        let faulty = faulty();
+        let buffer = faulty.device().upload(&[7u32]).unwrap();
+        let resident = Tensor::from_buffer(&[], &buffer).unwrap();
+        let first = if first_is_staged { number(1) } else { resident.clone() };
+        let (sender, receiver) = Builder::new("copies").upload(faulty.device()).unwrap();
+        let copies = faulty.on(Operation::Copy).once().gate();
+        sender.send([first, resident]).unwrap();
+        copies.fail();
+
+        let batch = receiver.recv().unwrap().into_batch().unwrap();
+        assert!(error(batch.event().wait()).to_string().contains("injected"));
+        assert_eq!(kind(read::<u32>(&batch[0])), ErrorKind::Failed);
+        assert_eq!(read::<u32>(&batch[1]).unwrap(), [7]);
+    }
 }
 
 #[test]

@@ -122,6 +122,11 @@ fn a_helper_that_is_stuck_in_a_plain_send_is_named_and_its_channel_kept() {
     });
     assert_eq!((fake.calls("acltdtDestroyChannel"), registry.channels().len()), (0, 1));
 
+    // A stop can arrive just before the call that it was meant to wake, so it is repeated.
+    let stops = fake.calls("acltdtStopChannel");
+    assert!(registry.shutdown(SHORT).destroyed().is_empty());
+    assert_eq!(fake.calls("acltdtStopChannel"), stops + 1);
+
     // The driver reads the third item only now, from memory that has been kept for it.
     for n in 0..3 {
         assert_eq!(fake.graph_receive("feed", LONG).unwrap(), [Sent::of_bytes(&[n])]);
