@@ -10,24 +10,26 @@ use crate::native::{self, Driver, Helper};
 use crate::transport::Transport;
 use crate::{Channel, Receiver, Result, Sender, invalid};
 
-/// The settings of a channel that is about to be made.
+/// The settings of a channel that is about to be made, from [`Channel::builder`].
 #[derive(Clone)]
 #[must_use = "a builder makes no channel by itself"]
-pub struct Builder {
+pub struct ChannelBuilder {
     name: String,
     limit: Load,
     memory: Option<Arc<dyn BufferSource>>,
     is_plain: bool,
 }
 
-impl Builder {
-    /// A channel of four items, of any size. The name appears in errors, and is its key in a
-    /// [`Registry`](crate::Registry).
-    pub fn new(name: impl Into<String>) -> Self {
+impl Channel {
+    /// Starts on a channel of four items, of any size. The name appears in errors, and is its key
+    /// in a [`Registry`](crate::Registry).
+    pub fn builder(name: impl Into<String>) -> ChannelBuilder {
         let limit = Load { items: 4, bytes: usize::MAX };
-        Self { name: name.into(), limit, memory: None, is_plain: false }
+        ChannelBuilder { name: name.into(), limit, memory: None, is_plain: false }
     }
+}
 
+impl ChannelBuilder {
     /// The most items that the channel holds, counting [slots](crate::Slot) that are being filled.
     pub fn capacity(mut self, items: usize) -> Self {
         self.limit.items = items;
@@ -136,9 +138,9 @@ impl Builder {
     }
 }
 
-impl fmt::Debug for Builder {
+impl fmt::Debug for ChannelBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut builder = f.debug_struct("Builder");
+        let mut builder = f.debug_struct("ChannelBuilder");
         builder.field("name", &self.name).field("limit", &self.limit).finish_non_exhaustive()
     }
 }

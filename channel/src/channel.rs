@@ -17,7 +17,7 @@ use crate::{Error, ErrorKind, Item, Report, Result, Stats, shutdown};
 pub(crate) type Entry = Result<Item>;
 
 /// A channel as a whole, from [`Sender::channel`](crate::Sender::channel) or
-/// [`Receiver::channel`](crate::Receiver::channel).
+/// [`Receiver::channel`](crate::Receiver::channel). [`builder`](Self::builder) makes those ends.
 ///
 /// Clones are the same channel, and equal. It counts as neither sender nor receiver, and dropping
 /// it never blocks. A channel that is never shut down frees what it has with its last handle.

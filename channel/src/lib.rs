@@ -22,7 +22,7 @@ mod transport;
 mod wait;
 
 pub use batch::{Batch, Item};
-pub use builder::Builder;
+pub use builder::ChannelBuilder;
 pub use channel::Channel;
 #[cfg(feature = "ascend")]
 pub use hal_ascend as ascend;

@@ -15,7 +15,7 @@ use std::{panic, thread};
 
 use fake_ascend::Fake;
 use fastrand::Rng;
-use hal_channel::{Builder, Channel, Error, ErrorKind, Item, Receiver, Registry, Report};
+use hal_channel::{Channel, ChannelBuilder, Error, ErrorKind, Item, Receiver, Registry, Report};
 use hal_channel::{Result, Sender, Step, Tensor};
 use hal_conformance::{Faulty, Operation};
 use hal_core::{Device, Place};
@@ -138,7 +138,7 @@ impl Bench {
 
     /// A channel that nobody reads, on the device or on the NPU.
     fn start_blocked_producer(&self, random: &mut Rng, registry: &Registry) -> Option<Receiver> {
-        let builder = Builder::new("blocked").capacity(2);
+        let builder = Channel::builder("blocked").capacity(2);
         let (sender, receiver) = if random.u8(..8) == 0 {
             (builder.native_sender(&self.npu).unwrap(), None)
         } else {
@@ -154,8 +154,9 @@ impl Bench {
 
     fn start_stream(&self, random: &mut Rng, registry: &Registry) -> (Channel, Ledger, Ledger) {
         let builder =
-            Builder::new("stream").capacity(random.usize(1..4)).max_bytes(random.usize(18..40));
-        let build = if random.u8(..4) == 0 { Builder::download } else { Builder::upload };
+            Channel::builder("stream").capacity(random.usize(1..4)).max_bytes(random.usize(18..40));
+        let build =
+            if random.u8(..4) == 0 { ChannelBuilder::download } else { ChannelBuilder::upload };
         let (sender, receiver) = build(builder, self.faulty.device()).unwrap();
         let (channel, sent, received) =
             (sender.channel().clone(), Ledger::default(), Ledger::default());

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use xpuhal::channel::{Batch, Builder, Layout, Registry, Sender};
+use xpuhal::channel::{Batch, Channel, Layout, Registry, Sender};
 use xpuhal::cpu::{self, Read, Update, Write};
 use xpuhal::events::{Graph, Node};
 use xpuhal::pool::Pool;
@@ -26,7 +26,7 @@ fn main() -> Result<()> {
     let device = xpuhal::open("cpu")?;
     let pool = Pool::with_budget(&device, Place::Device, BUDGET);
     let registry = Registry::new();
-    let (sender, receiver) = Builder::new("train").memory(pool.clone()).upload(&device)?;
+    let (sender, receiver) = Channel::builder("train").memory(pool.clone()).upload(&device)?;
     registry.add(sender.channel())?;
     sender.spawn("loader", load)?;
 

@@ -3,7 +3,7 @@ use std::task::{Context, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hal_channel::{Builder, ErrorKind};
+use hal_channel::{Channel, ErrorKind};
 
 use crate::support::*;
 
@@ -33,7 +33,8 @@ fn a_full_channel_hands_the_item_back() {
 
 #[test]
 fn bytes_are_bounded_too() {
-    let (sender, receiver) = Builder::new("b").capacity(9).max_bytes(100).upload(&cpu()).unwrap();
+    let (sender, receiver) =
+        Channel::builder("b").capacity(9).max_bytes(100).upload(&cpu()).unwrap();
     sender.send([bytes(30), bytes(30)]).unwrap();
     assert_eq!(kind(sender.try_send(bytes(41))), ErrorKind::WouldBlock);
     sender.send(bytes(40)).unwrap();
@@ -47,7 +48,7 @@ fn bytes_are_bounded_too() {
 
 #[test]
 fn small_batches_do_not_overtake_a_large_one_that_waits() {
-    let (sender, receiver) = Builder::new("fair").max_bytes(100).upload(&cpu()).unwrap();
+    let (sender, receiver) = Channel::builder("fair").max_bytes(100).upload(&cpu()).unwrap();
     sender.send(bytes(10)).unwrap();
     thread::scope(|scope| {
         scope.spawn(|| sender.send(bytes(100)).unwrap());
@@ -60,7 +61,7 @@ fn small_batches_do_not_overtake_a_large_one_that_waits() {
 
 #[test]
 fn a_sender_that_gives_up_lets_the_next_one_in() {
-    let (sender, _receiver) = Builder::new("line").max_bytes(100).upload(&cpu()).unwrap();
+    let (sender, _receiver) = Channel::builder("line").max_bytes(100).upload(&cpu()).unwrap();
     sender.send(bytes(10)).unwrap();
     let context = &mut Context::from_waker(Waker::noop());
     let mut large = Box::pin(sender.send_async(bytes(100)));
@@ -110,21 +111,21 @@ fn counters_show_which_side_waited() {
 fn settings_that_cannot_work_are_refused() {
     let device = cpu();
     let builders = [
-        Builder::new(""),
-        Builder::new("a").capacity(0),
-        Builder::new("a").max_bytes(0),
-        Builder::new("a").memory(cpu()),
+        Channel::builder(""),
+        Channel::builder("a").capacity(0),
+        Channel::builder("a").max_bytes(0),
+        Channel::builder("a").memory(cpu()),
     ];
     for builder in builders {
         assert_eq!(kind(builder.upload(&device)), ErrorKind::InvalidInput);
     }
     assert_eq!(
-        error(Builder::new("a").memory(device.clone()).download(&device)).to_string(),
+        error(Channel::builder("a").memory(device.clone()).download(&device)).to_string(),
         "cannot make channel \"a\": it needs Pinned memory, not Device memory"
     );
-    assert_eq!(kind(Builder::new("a").native_sender(&device)), ErrorKind::Unsupported);
+    assert_eq!(kind(Channel::builder("a").native_sender(&device)), ErrorKind::Unsupported);
 
-    let (sender, _receiver) = Builder::new("a").capacity(usize::MAX).upload(&device).unwrap();
+    let (sender, _receiver) = Channel::builder("a").capacity(usize::MAX).upload(&device).unwrap();
     sender.send(number(1)).unwrap();
     assert_eq!(kind(sender.channel().native_depth()), ErrorKind::Unsupported);
 }

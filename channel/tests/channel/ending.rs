@@ -1,6 +1,6 @@
 use std::thread;
 
-use hal_channel::{Builder, ErrorKind, Layout};
+use hal_channel::{Channel, ChannelBuilder, ErrorKind, Layout};
 use hal_conformance::Operation;
 
 use crate::support::*;
@@ -41,8 +41,8 @@ fn closing_refuses_senders_and_lets_the_receiver_drain() {
 #[test]
 fn a_slot_that_is_too_late_comes_back_with_its_contents() {
     let device = cpu();
-    for build in [Builder::upload, Builder::download] {
-        let (sender, receiver) = build(Builder::new("late"), &device).unwrap();
+    for build in [ChannelBuilder::upload, ChannelBuilder::download] {
+        let (sender, receiver) = build(Channel::builder("late"), &device).unwrap();
         let mut slot = sender.reserve(Layout::of::<u8>(&[2]).unwrap()).unwrap();
         slot.bytes_mut(0).unwrap().fill(5);
         sender.channel().close();
@@ -87,7 +87,7 @@ fn stopping_wakes_every_blocked_receiver() {
 fn stopping_wakes_a_sender_that_waits_for_a_stuck_device() {
     let faulty = faulty();
     let _copies = faulty.on(Operation::Copy).gate();
-    let (sender, receiver) = Builder::new("stuck").capacity(1).upload(faulty.device()).unwrap();
+    let (sender, receiver) = Channel::builder("stuck").capacity(1).upload(faulty.device()).unwrap();
     while sender.try_send(number(1)).is_ok() {
         receiver.recv().unwrap();
     }

@@ -1,4 +1,4 @@
-use hal_channel::{Builder, Error, ErrorKind, Layout, Receiver, Result, Sender, Step, Tensor};
+use hal_channel::{Channel, Error, ErrorKind, Layout, Receiver, Result, Sender, Step, Tensor};
 use hal_conformance::Operation;
 
 use crate::support::*;
@@ -103,7 +103,7 @@ fn a_failed_item_needs_no_room_and_the_rest_go_on() {
 fn a_failed_copy_fails_its_own_batch_only() {
     let faulty = faulty();
     faulty.on(Operation::Copy).once().fail();
-    let (sender, receiver) = Builder::new("copies").upload(faulty.device()).unwrap();
+    let (sender, receiver) = Channel::builder("copies").upload(faulty.device()).unwrap();
     sender.send([number(1), number(2)]).unwrap();
     let batch = receiver.recv().unwrap().into_batch().unwrap();
     assert_eq!(kind(batch.event().wait()), ErrorKind::Failed);
@@ -121,7 +121,7 @@ fn a_failed_copy_leaves_no_other_tensor_of_its_batch_unwritten() {
         let buffer = faulty.device().upload(&[7u32]).unwrap();
         let resident = Tensor::from_buffer(&[], &buffer).unwrap();
         let first = if first_is_staged { number(1) } else { resident.clone() };
-        let (sender, receiver) = Builder::new("copies").upload(faulty.device()).unwrap();
+        let (sender, receiver) = Channel::builder("copies").upload(faulty.device()).unwrap();
         let copies = faulty.on(Operation::Copy).once().gate();
         sender.send([first, resident]).unwrap();
         copies.fail();
@@ -136,7 +136,7 @@ fn a_failed_copy_leaves_no_other_tensor_of_its_batch_unwritten() {
 #[test]
 fn a_send_that_the_driver_refuses_can_be_repeated() {
     let faulty = faulty();
-    let (sender, receiver) = Builder::new("retry").capacity(1).upload(faulty.device()).unwrap();
+    let (sender, receiver) = Channel::builder("retry").capacity(1).upload(faulty.device()).unwrap();
     for operation in [Operation::Alloc, Operation::AllocPinned, Operation::Submit] {
         faulty.on(operation).fail();
         assert!(sender.send(number(1)).unwrap_err().to_string().contains("injected"));
@@ -155,7 +155,7 @@ fn a_send_that_the_driver_refuses_can_be_repeated() {
 fn a_lost_device_fails_a_sender_that_waits_for_it() {
     let faulty = faulty();
     let _copies = faulty.on(Operation::Copy).gate();
-    let (sender, receiver) = Builder::new("lost").capacity(1).upload(faulty.device()).unwrap();
+    let (sender, receiver) = Channel::builder("lost").capacity(1).upload(faulty.device()).unwrap();
     while sender.try_send(number(1)).is_ok() {
         receiver.recv().unwrap();
     }
@@ -170,7 +170,7 @@ fn a_lost_device_fails_a_sender_that_waits_for_it() {
 fn reusing_memory_does_not_hide_a_kernels_failure() {
     let faulty = faulty();
     let kernels = faulty.on(Operation::Fill).gate();
-    let (sender, receiver) = Builder::new("quiet").upload(faulty.device()).unwrap();
+    let (sender, receiver) = Channel::builder("quiet").upload(faulty.device()).unwrap();
     let queue = faulty.device().queue().unwrap();
     sender.send(number(1)).unwrap();
     let batch = receiver.recv().unwrap().into_batch().unwrap();

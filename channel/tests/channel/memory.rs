@@ -1,4 +1,4 @@
-use hal_channel::{Builder, ErrorKind, Receiver, Sender};
+use hal_channel::{Channel, ErrorKind, Receiver, Sender};
 use hal_conformance::{Faulty, Operation};
 use hal_core::Place;
 
@@ -18,7 +18,7 @@ fn pass(sender: &Sender, receiver: &Receiver, len: usize) {
 #[test]
 fn a_steady_stream_makes_no_driver_allocation() {
     let faulty = faulty();
-    let (sender, receiver) = Builder::new("steady").upload(faulty.device()).unwrap();
+    let (sender, receiver) = Channel::builder("steady").upload(faulty.device()).unwrap();
     for len in [10_000; 100].into_iter().chain((0..10_000).step_by(100)) {
         pass(&sender, &receiver, len);
         assert_eq!(allocations(&faulty), [1, 1]);
@@ -29,7 +29,7 @@ fn a_steady_stream_makes_no_driver_allocation() {
 fn a_consumer_that_only_submits_holds_the_producer_back() {
     let faulty = faulty();
     let kernels = faulty.on(Operation::Fill).gate();
-    let (sender, receiver) = Builder::new("ahead").capacity(2).upload(faulty.device()).unwrap();
+    let (sender, receiver) = Channel::builder("ahead").capacity(2).upload(faulty.device()).unwrap();
     let queue = faulty.device().queue().unwrap();
     let step = || {
         let batch = receiver.recv().unwrap().into_batch().unwrap();
@@ -54,7 +54,8 @@ fn a_consumer_that_only_submits_holds_the_producer_back() {
 fn a_producer_that_outruns_large_copies_waits_rather_than_allocates() {
     let faulty = faulty();
     let _copies = faulty.on(Operation::Copy).gate();
-    let (sender, _receiver) = Builder::new("paced").capacity(8).upload(faulty.device()).unwrap();
+    let (sender, _receiver) =
+        Channel::builder("paced").capacity(8).upload(faulty.device()).unwrap();
     let batch = bytes(4 << 20);
     (0..2).for_each(|_| sender.send(&batch).unwrap());
     assert_eq!(kind(sender.send_timeout(&batch, SHORT)), ErrorKind::TimedOut);
@@ -73,7 +74,8 @@ fn a_consumer_may_keep_every_batch() {
 #[test]
 fn blocks_that_have_become_too_small_are_freed() {
     let faulty = faulty();
-    let (sender, receiver) = Builder::new("growing").capacity(1).upload(faulty.device()).unwrap();
+    let (sender, receiver) =
+        Channel::builder("growing").capacity(1).upload(faulty.device()).unwrap();
     (1..40).for_each(|step| pass(&sender, &receiver, step * 10_000));
     until(|| PLACES.iter().all(|&place| faulty.usage(place).live_allocations <= 3));
 }
@@ -82,7 +84,7 @@ fn blocks_that_have_become_too_small_are_freed() {
 fn idle_blocks_make_way_when_the_device_is_full() {
     let faulty = faulty();
     faulty.limit_memory(100_000);
-    let (sender, receiver) = Builder::new("tight").upload(faulty.device()).unwrap();
+    let (sender, receiver) = Channel::builder("tight").upload(faulty.device()).unwrap();
     pass(&sender, &receiver, 60_000);
     pass(&sender, &receiver, 100_000);
     assert_eq!(kind(sender.send(bytes(100_001))), ErrorKind::OutOfMemory);
@@ -93,7 +95,7 @@ fn idle_blocks_make_way_when_the_device_is_full() {
 fn a_full_device_makes_a_sender_wait_for_memory_that_is_on_its_way_back() {
     let faulty = faulty();
     faulty.limit_memory(100_000);
-    let (sender, receiver) = Builder::new("tight").upload(faulty.device()).unwrap();
+    let (sender, receiver) = Channel::builder("tight").upload(faulty.device()).unwrap();
     let kernels = faulty.on(Operation::Fill).gate();
     sender.send(bytes(60_000)).unwrap();
     let batch = receiver.recv().unwrap().into_batch().unwrap();
@@ -107,7 +109,7 @@ fn a_full_device_makes_a_sender_wait_for_memory_that_is_on_its_way_back() {
 #[test]
 fn a_shutdown_frees_the_memory_although_the_ends_live_on() {
     let faulty = faulty();
-    let (sender, receiver) = Builder::new("freed").upload(faulty.device()).unwrap();
+    let (sender, receiver) = Channel::builder("freed").upload(faulty.device()).unwrap();
     (0..3).for_each(|_| sender.send(bytes(100)).unwrap());
     let kept = receiver.recv().unwrap();
     sender.channel().shutdown(LONG).into_result().unwrap();

@@ -1,7 +1,7 @@
 //! Ascend's TDT channels, on the fake driver.
 
 use fake_ascend::{Fake, Item as Sent};
-use hal_channel::{Builder, ElementType, Error, ErrorKind, Registry, Step, Tensor};
+use hal_channel::{Channel, ChannelBuilder, ElementType, Error, ErrorKind, Registry, Step, Tensor};
 
 use crate::support::*;
 
@@ -11,8 +11,8 @@ fn of_bytes(bytes: &[u8]) -> Tensor<'_> {
     Tensor::new(&[bytes.len()], bytes).unwrap()
 }
 
-fn kinds() -> [Builder; 2] {
-    [Builder::new("feed"), Builder::new("feed").plain()]
+fn kinds() -> [ChannelBuilder; 2] {
+    [Channel::builder("feed"), Channel::builder("feed").plain()]
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn batches_markers_and_errors_reach_the_graph_in_order() {
 fn the_bounds_and_counters_cover_what_the_driver_holds() {
     let fake = Fake::new();
     let sender =
-        Builder::new("feed").capacity(3).max_bytes(10).native_sender(&fake.open(0)).unwrap();
+        Channel::builder("feed").capacity(3).max_bytes(10).native_sender(&fake.open(0)).unwrap();
     let channel = sender.channel();
     (0..2).for_each(|_| sender.try_send(bytes(4)).unwrap());
     until(|| channel.native_depth().unwrap() == 2);
@@ -75,7 +75,9 @@ fn the_bounds_and_counters_cover_what_the_driver_holds() {
 #[test]
 fn a_graphs_results_arrive_in_pinned_buffers() {
     let fake = Fake::old();
-    for builder in [Builder::new("TF_RECEIVE_loss"), Builder::new("TF_RECEIVE_loss").plain()] {
+    for builder in
+        [Channel::builder("TF_RECEIVE_loss"), Channel::builder("TF_RECEIVE_loss").plain()]
+    {
         let receiver = builder.native_receiver(&fake.open(0)).unwrap();
         assert_eq!(kind(receiver.recv_timeout(SHORT)), ErrorKind::TimedOut);
         let answer = |item| {
@@ -94,7 +96,7 @@ fn a_graphs_results_arrive_in_pinned_buffers() {
 #[test]
 fn a_shutdown_ends_a_producer_that_the_drivers_stop_would_not_wake() {
     let (fake, registry) = (Fake::new(), Registry::new());
-    let sender = Builder::new("feed").capacity(2).native_sender(&fake.open(0)).unwrap();
+    let sender = Channel::builder("feed").capacity(2).native_sender(&fake.open(0)).unwrap();
     let channel = sender.channel().clone();
     registry.add(&channel).unwrap();
     sender.spawn("loader", |sender| (0..).try_for_each(|n| Ok(sender.send(number(n))?))).unwrap();
@@ -106,7 +108,7 @@ fn a_shutdown_ends_a_producer_that_the_drivers_stop_would_not_wake() {
 #[test]
 fn a_helper_that_is_stuck_in_a_plain_send_is_named_and_its_channel_kept() {
     let (fake, registry) = (Fake::old(), Registry::new());
-    let sender = Builder::new("feed").plain().native_sender(&fake.open(0)).unwrap();
+    let sender = Channel::builder("feed").plain().native_sender(&fake.open(0)).unwrap();
     registry.add(sender.channel()).unwrap();
     assert_eq!(kind(sender.channel().native_depth()), ErrorKind::Unsupported);
     sender
@@ -139,7 +141,8 @@ fn a_helper_that_is_stuck_in_a_plain_send_is_named_and_its_channel_kept() {
 fn failures_to_stop_and_destroy_are_named_and_retried() {
     let (fake, registry) = (Fake::new(), Registry::new());
     let device = fake.open(0);
-    let senders = ["a", "b", "c"].map(|name| Builder::new(name).native_sender(&device).unwrap());
+    let senders =
+        ["a", "b", "c"].map(|name| Channel::builder(name).native_sender(&device).unwrap());
     senders.iter().for_each(|sender| registry.add(sender.channel()).unwrap());
     fake.fail_next("acltdtStopChannel", INTERNAL_ERROR);
     fake.fail_next("acltdtDestroyChannel", INTERNAL_ERROR);
@@ -161,7 +164,7 @@ fn failures_to_stop_and_destroy_are_named_and_retried() {
 #[test]
 fn a_drivers_failure_reaches_the_sender_and_the_report() {
     let fake = Fake::new();
-    let sender = Builder::new("feed").native_sender(&fake.open(0)).unwrap();
+    let sender = Channel::builder("feed").native_sender(&fake.open(0)).unwrap();
     fake.fail_next("acltdtSendTensor", INTERNAL_ERROR);
     sender.send(number(1)).unwrap();
     assert_eq!(error(sender.channel().flush()).vendor_code(), Some(INTERNAL_ERROR.into()));
@@ -173,7 +176,7 @@ fn a_drivers_failure_reaches_the_sender_and_the_report() {
 fn a_drivers_failure_reaches_the_receiver() {
     let fake = Fake::new();
     fake.fail_next("acltdtReceiveTensor", INTERNAL_ERROR);
-    let receiver = Builder::new("loss").native_receiver(&fake.open(0)).unwrap();
+    let receiver = Channel::builder("loss").native_receiver(&fake.open(0)).unwrap();
     let items = Vec::from_iter(receiver.iter().map(|item| error(item).vendor_code()));
     assert_eq!(items, [Some(INTERNAL_ERROR.into())]);
 }
@@ -185,7 +188,8 @@ fn channels_that_are_only_dropped_leave_nothing_behind() {
         builder.native_sender(&fake.open(0)).unwrap();
         fake.assert_clean();
     }
-    let receiver = Builder::new("TF_RECEIVE_loss").plain().native_receiver(&fake.open(0)).unwrap();
+    let receiver =
+        Channel::builder("TF_RECEIVE_loss").plain().native_receiver(&fake.open(0)).unwrap();
     fake.await_calls("acltdtReceiveTensor", 1);
     drop(receiver);
     fake.assert_clean();
@@ -195,6 +199,9 @@ fn channels_that_are_only_dropped_leave_nothing_behind() {
 fn what_the_chip_lacks_is_refused() {
     let fake = Fake::new();
     let device = fake.open(0);
-    assert_eq!(kind(Builder::new("a").plain().native_sender(&device)), ErrorKind::Unsupported);
-    assert_eq!(kind(Builder::new("a").capacity(1).native_sender(&device)), ErrorKind::InvalidInput);
+    assert_eq!(kind(Channel::builder("a").plain().native_sender(&device)), ErrorKind::Unsupported);
+    assert_eq!(
+        kind(Channel::builder("a").capacity(1).native_sender(&device)),
+        ErrorKind::InvalidInput
+    );
 }

@@ -1,4 +1,4 @@
-use hal_channel::{Builder, ErrorKind, Receiver, Sender, Tensor};
+use hal_channel::{Channel, ErrorKind, Receiver, Sender, Tensor};
 use hal_core::Place;
 use hal_pool::Pool;
 
@@ -8,7 +8,7 @@ const BUDGET: usize = 4096;
 
 fn pooled() -> (Pool, Sender, Receiver) {
     let pool = Pool::with_budget(&cpu(), Place::Device, BUDGET);
-    let builder = Builder::new("pooled").capacity(8).memory(pool.clone());
+    let builder = Channel::builder("pooled").capacity(8).memory(pool.clone());
     let (sender, receiver) = builder.upload(pool.device()).unwrap();
     (pool, sender, receiver)
 }
@@ -71,7 +71,8 @@ fn a_closed_pool_is_not_taken_for_the_end_of_the_data() {
 fn downloads_can_land_in_a_pinned_pool() {
     let device = cpu();
     let pool = Pool::with_budget(&device, Place::Pinned, BUDGET);
-    let (sender, receiver) = Builder::new("down").memory(pool.clone()).download(&device).unwrap();
+    let (sender, receiver) =
+        Channel::builder("down").memory(pool.clone()).download(&device).unwrap();
     sender.send(Tensor::from_buffer(&[2], &device.upload(&[1u32, 2]).unwrap()).unwrap()).unwrap();
     let batch = receiver.recv().unwrap().into_batch().unwrap();
     assert_eq!(*batch[0].buffer::<u32>().unwrap().map().unwrap(), [1, 2]);

@@ -2,7 +2,7 @@ use std::fmt::Debug;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use hal_channel::{Builder, Channel, Error, ErrorKind, Item, Receiver, Result, Sender, Tensor};
+use hal_channel::{Channel, Error, ErrorKind, Item, Receiver, Result, Sender, Tensor};
 use hal_conformance::Faulty;
 use hal_core::Device;
 
@@ -20,7 +20,7 @@ pub(crate) fn faulty() -> Faulty {
 }
 
 pub(crate) fn channel(name: &str, capacity: usize) -> (Sender, Receiver) {
-    Builder::new(name).capacity(capacity).upload(&cpu()).unwrap()
+    Channel::builder(name).capacity(capacity).upload(&cpu()).unwrap()
 }
 
 pub(crate) fn number(value: u32) -> Tensor<'static> {

@@ -1,4 +1,4 @@
-use hal_channel::{Builder, ErrorKind, Layout, Tensor};
+use hal_channel::{Channel, ErrorKind, Layout, Tensor};
 use hal_conformance::{Faulty, Operation};
 use hal_core::{Device, Place};
 use hal_cpu::{Read, Write};
@@ -7,8 +7,8 @@ use crate::support::*;
 
 /// Batches of every kind of tensor go up, and come back down.
 fn round_trip(device: &Device) {
-    let (up, uploaded) = Builder::new("up").capacity(2).upload(device).unwrap();
-    let (down, downloaded) = Builder::new("down").capacity(2).download(device).unwrap();
+    let (up, uploaded) = Channel::builder("up").capacity(2).upload(device).unwrap();
+    let (down, downloaded) = Channel::builder("down").capacity(2).download(device).unwrap();
     let mut random = fastrand::Rng::with_seed(7);
     for step in 0..20u32 {
         let pixels: Vec<u8> = (0..3 * random.usize(1..2000)).map(|_| random.u8(..)).collect();
@@ -66,7 +66,7 @@ fn batches_make_the_round_trip_on_the_fake_cuda_driver() {
 #[test]
 fn tensors_keep_the_devices_alignment_and_padding() {
     let faulty = Faulty::builder(cpu()).alignment(512).padding(32).build();
-    let (sender, receiver) = Builder::new("awkward").upload(faulty.device()).unwrap();
+    let (sender, receiver) = Channel::builder("awkward").upload(faulty.device()).unwrap();
     sender.send([bytes(512), bytes(1), bytes(3)]).unwrap();
     let batch = receiver.recv().unwrap().into_batch().unwrap();
     let offsets = batch.iter().map(|tensor| tensor.byte_buffer().unwrap().span().offset());
@@ -77,7 +77,7 @@ fn tensors_keep_the_devices_alignment_and_padding() {
 fn a_batch_can_be_used_on_any_queue_before_its_upload_has_run() {
     let faulty = faulty();
     let (device, copies) = (faulty.device(), faulty.on(Operation::Copy).once().gate());
-    let (sender, receiver) = Builder::new("early").upload(device).unwrap();
+    let (sender, receiver) = Channel::builder("early").upload(device).unwrap();
     sender.send(number(21)).unwrap();
     let batch = receiver.recv().unwrap().into_batch().unwrap();
     copies.wait_for(1).unwrap();
@@ -99,7 +99,7 @@ fn a_batch_can_be_used_on_any_queue_before_its_upload_has_run() {
 fn uploads_go_on_while_a_kernel_runs() {
     let faulty = faulty();
     let (device, kernels) = (faulty.device(), faulty.on(Operation::Fill).gate());
-    let (sender, receiver) = Builder::new("overlap").capacity(1).upload(device).unwrap();
+    let (sender, receiver) = Channel::builder("overlap").capacity(1).upload(device).unwrap();
     let queue = device.queue().unwrap();
     sender.send(number(0)).unwrap();
     let first = receiver.recv().unwrap().into_batch().unwrap();
@@ -117,7 +117,7 @@ fn uploads_go_on_while_a_kernel_runs() {
 fn tensors_of_one_batch_do_not_wait_for_each_other() {
     let faulty = faulty();
     let kernels = faulty.on(Operation::Fill).gate();
-    let (sender, receiver) = Builder::new("apart").upload(faulty.device()).unwrap();
+    let (sender, receiver) = Channel::builder("apart").upload(faulty.device()).unwrap();
     sender.send([number(1), number(2)]).unwrap();
     let batch = receiver.recv().unwrap().into_batch().unwrap();
     faulty.device().queue().unwrap().fill(&batch[0].buffer::<u32>().unwrap(), 9).unwrap();
@@ -149,7 +149,7 @@ fn a_producer_fills_staging_memory_in_place() {
 #[test]
 fn a_download_sees_the_commands_before_it_and_none_after() {
     let device = cpu();
-    let (sender, receiver) = Builder::new("results").download(&device).unwrap();
+    let (sender, receiver) = Channel::builder("results").download(&device).unwrap();
     let (queue, buffer) = (device.queue().unwrap(), device.alloc::<u32>(1 << 16).unwrap());
     for step in 0..4 {
         queue.fill(&buffer, step).unwrap();

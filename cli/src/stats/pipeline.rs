@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use xpuhal::channel::{Batch, Builder, Receiver, Sender};
+use xpuhal::channel::{Batch, Channel, Receiver, Sender};
 use xpuhal::events::{Graph, Node};
 use xpuhal::pool::Pool;
 use xpuhal::{Buffer, Command, Device, Error, ErrorKind, Place, Queue, Result};
@@ -62,7 +62,7 @@ impl Pipeline {
 
     /// A channel that uploads into the pool.
     pub(super) fn channel(&self, senders: usize) -> Result<(Sender, Receiver)> {
-        let builder = Builder::new("pixels").capacity(senders + LANES).max_bytes(self.room);
+        let builder = Channel::builder("pixels").capacity(senders + LANES).max_bytes(self.room);
         builder.memory(self.pool.unzeroed()).upload(self.pool.device())
     }
 

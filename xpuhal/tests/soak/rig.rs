@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use hal_conformance::{Faulty, Operation};
-use xpuhal::channel::{Batch, Builder, Registry, Sender, Tensor};
+use xpuhal::channel::{Batch, Channel, Registry, Sender, Tensor};
 use xpuhal::cpu::{self, Read, Write};
 use xpuhal::events::{Graph, Node};
 use xpuhal::pool::Pool;
@@ -91,7 +91,8 @@ impl Rig {
 
     /// Returns how many batches were summed rightly, and how many steps failed.
     fn feed(&self, mut random: Rng, tally: &Tally) -> [u64; 2] {
-        let builder = Builder::new("soak").capacity(random.usize(1..5)).memory(self.pool.clone());
+        let builder =
+            Channel::builder("soak").capacity(random.usize(1..5)).memory(self.pool.clone());
         let Ok((sender, receiver)) = builder.upload(self.faulty.device()) else { return [0, 1] };
         let registry = Registry::new();
         registry.add(sender.channel()).unwrap();

@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hal_channel::{Builder, Layout, Receiver, Sender};
+use hal_channel::{Channel, Layout, Receiver, Sender};
 use hal_core::{Buffer, Command, Device, Place, Queue};
 use hal_cpu::{Read, Update};
 
@@ -28,7 +28,7 @@ struct Steps {
 pub(super) fn contest() -> Result<Contest> {
     let device = hal_cpu::open(0)?;
     let steps = Steps::new(&device)?;
-    let (sender, receiver) = Builder::new("overlap").capacity(2).upload(&device)?;
+    let (sender, receiver) = Channel::builder("overlap").capacity(2).upload(&device)?;
     let (pinned, target) = (device.alloc_in(Place::Pinned, WORDS)?, device.alloc(WORDS)?);
     let own = steps.clone();
     let ours = move |batches| own.timed(batches, || own.overlapped(&sender, &receiver, batches));

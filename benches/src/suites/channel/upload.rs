@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hal_channel::{Builder, Layout, Receiver, Sender};
+use hal_channel::{Channel, Layout, Receiver, Sender};
 use hal_core::{Buffer, Place, Queue};
 
 use super::streamed;
@@ -15,7 +15,7 @@ const DEPTH: usize = 2;
 
 pub(super) fn contest(bytes: usize) -> Result<Contest> {
     let device = hal_cpu::open(0)?;
-    let (sender, receiver) = Builder::new("upload").capacity(DEPTH).upload(&device)?;
+    let (sender, receiver) = Channel::builder("upload").capacity(DEPTH).upload(&device)?;
     let (layout, reader) = (Layout::of::<u8>(&[bytes])?, device.queue()?);
     let ours = move |batches| through_channel(&sender, &receiver, &layout, &reader, batches);
 
