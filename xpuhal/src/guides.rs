@@ -9,29 +9,13 @@ macro_rules! guide {
     };
 }
 
-// The core
+guide!(readme, "README.md", "cpu");
 guide!(core, "docs/core.md", "cpu", "opencl");
-
-// Semaphores
 guide!(sync, "docs/sync.md", "cpu", "sync");
-
-// Pools
 guide!(pool, "docs/pool.md", "cpu", "pool");
-
-// Events
 guide!(events, "docs/events.md", "cpu", "events");
-
-// Channels
 guide!(channel, "docs/channel.md", "cpu", "channel", "pool");
-
-// Windows
 guide!(rma, "docs/rma.md", "cpu", "rma");
-
-// CUDA
 guide!(cuda, "docs/cuda.md", "cuda");
-
-// Ascend
 guide!(ascend, "docs/ascend.md", "ascend");
-
-// OpenCL
 guide!(opencl, "docs/opencl.md", "opencl");

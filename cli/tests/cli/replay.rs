@@ -138,3 +138,19 @@ fn a_recorded_program_replays_to_its_own_figures() {
         json!([40, stats.peak_live_bytes, stats.peak_reserved_bytes, allocations])
     );
 }
+
+/// `XPUHAL_DATA` names a folder with the traces of real models.
+#[test]
+fn real_models_need_little_more_than_their_peak() {
+    let Some(data) = std::env::var_os("XPUHAL_DATA").map(std::path::PathBuf::from) else {
+        return eprintln!("skipped: XPUHAL_DATA is not set");
+    };
+    for (model, budget, unbounded) in [("resnet50", 1.05, 1.12), ("S_1", 1.15, 1.40)] {
+        let trace = fs::read(data.join(format!("traces/{model}.csv"))).unwrap();
+        let report = replay(&trace, &[]).json(0);
+        let peak = report["peak_live_bytes"].as_f64().unwrap();
+        assert!(report["peak_reserved_bytes"].as_f64().unwrap() <= unbounded * peak, "{report}");
+        let bounded = replay(&trace, &["--budget", &(budget * peak).floor().to_string()]).json(0);
+        assert_eq!(bounded["driver_allocations"][1], 0, "{bounded}");
+    }
+}
