@@ -5,10 +5,12 @@ mod faulty;
 mod kernels;
 mod lab;
 mod report;
+mod skip;
 mod stall;
 mod suite;
 mod verdict;
 
 pub use faulty::{Faulty, FaultyBuilder, Gate, Operation, Rule, Usage};
 pub use report::{CaseReport, Outcome, Report};
+pub use skip::or_skip;
 pub use suite::Suite;

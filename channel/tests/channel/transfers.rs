@@ -40,10 +40,8 @@ fn batches_make_the_round_trip_on_the_cpu() {
 
 #[test]
 fn batches_make_the_round_trip_on_opencl() {
-    match hal_opencl::open(0) {
-        Ok(device) => round_trip(&device),
-        Err(error) if std::env::var_os("CI").is_none() => eprintln!("skipped: {error}"),
-        Err(error) => panic!("{error}"),
+    if let Some(device) = hal_conformance::or_skip(hal_opencl::open(0)) {
+        round_trip(&device);
     }
 }
 

@@ -26,10 +26,10 @@ fn the_report_for_people_names_the_machine_and_the_totals() {
 #[test]
 #[cfg(feature = "opencl")]
 fn opencl_runs_the_foreign_calls() {
-    let ran = run(xpuhal().args(["check", "--device", "opencl", "--only", "foreign", "--json"]));
-    if ran.status == Some(2) && std::env::var_os("CI").is_none() {
-        return eprintln!("skipped: {}", ran.stderr);
+    if hal_conformance::or_skip(xpuhal::open("opencl")).is_none() {
+        return;
     }
+    let ran = run(xpuhal().args(["check", "--device", "opencl", "--only", "foreign", "--json"]));
     assert_eq!(ran.json(0)["skipped"], 0);
 }
 

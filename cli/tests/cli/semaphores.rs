@@ -5,11 +5,8 @@ use xpuhal::Sharing;
 use crate::support::{run, xpuhal};
 
 fn passes_what_its_memory_allows(id: &str) {
-    let sharing = match xpuhal::open(id) {
-        Ok(device) => device.properties().sharing,
-        Err(error) if std::env::var_os("CI").is_none() => return eprintln!("skipped: {error}"),
-        Err(error) => panic!("{error}"),
-    };
+    let Some(device) = hal_conformance::or_skip(xpuhal::open(id)) else { return };
+    let sharing = device.properties().sharing;
     let arguments = ["check", "--device", id, "--only", "semaphores::", "--json"];
     let report = run(xpuhal().args(arguments)).json(0);
     let cases = report["cases"].as_array().unwrap().len();

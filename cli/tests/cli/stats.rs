@@ -20,14 +20,8 @@ fn stats(path: &Path, options: &[&str]) -> Ran {
 
 /// The CPU, and OpenCL where there is a driver.
 fn devices() -> Vec<&'static str> {
-    match xpuhal::open("opencl") {
-        Ok(_) => vec!["cpu", "opencl"],
-        Err(error) => {
-            assert!(std::env::var_os("CI").is_none(), "CI needs OpenCL: {error}");
-            eprintln!("skipped on OpenCL: {error}");
-            vec!["cpu"]
-        }
-    }
+    let opencl = hal_conformance::or_skip(xpuhal::open("opencl")).map(|_| "opencl");
+    ["cpu"].into_iter().chain(opencl).collect()
 }
 
 fn noise(width: u32, height: u32) -> RgbImage {

@@ -93,13 +93,8 @@ fn the_trace_has_tracks_arrows_and_marks() -> Result<()> {
 fn graphviz_draws_labels_as_text_in_the_colours_of_their_status() -> Result<()> {
     let dot =
         Command::new("dot").arg("-Tjson").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
-    let mut dot = match dot {
-        Err(error) if std::env::var_os("CI").is_none() => {
-            eprintln!("skipped: dot: {error}");
-            return Ok(());
-        }
-        dot => dot.expect("Graphviz is installed"),
-    };
+    let dot = dot.map_err(|error| format!("Graphviz's dot: {error}"));
+    let Some(mut dot) = hal_conformance::or_skip(dot) else { return Ok(()) };
     record()?.write_graphviz(dot.stdin.take().unwrap()).unwrap();
     let drawn: Value = serde_json::from_slice(&dot.wait_with_output().unwrap().stdout).unwrap();
 

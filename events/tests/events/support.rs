@@ -37,14 +37,7 @@ pub(crate) fn with_cpu(scenario: Scenario) -> Result<()> {
 }
 
 pub(crate) fn with_opencl(scenario: Scenario) -> Result<()> {
-    match hal_opencl::open(0) {
-        Ok(device) => scenario(&device),
-        Err(error) if std::env::var_os("CI").is_some() => Err(error),
-        Err(error) => {
-            eprintln!("skipped: {error}");
-            Ok(())
-        }
-    }
+    hal_conformance::or_skip(hal_opencl::open(0)).map_or(Ok(()), |device| scenario(&device))
 }
 
 #[cfg(target_os = "linux")]

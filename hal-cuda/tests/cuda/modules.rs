@@ -6,7 +6,7 @@ use fake_cuda::isolated;
 use hal_core::ErrorKind::{Build, InvalidInput, Unavailable};
 use hal_core::{Code, Grid};
 
-use crate::support::{PTX, add, assert_fails, kernel, skip, with_device};
+use crate::support::{PTX, add, assert_fails, kernel, with_device};
 
 const SOURCE: &str = r#"extern "C" __global__ void answer(unsigned* out) { *out = VALUE; }"#;
 
@@ -18,7 +18,8 @@ pub(crate) fn load_nvrtc() -> bool {
     let loaded = unsafe {
         libloading::Library::new(tools.join("cuda/nvidia/cuda_nvrtc/lib/libnvrtc.so.12"))
     };
-    loaded.map(std::mem::forget).map_err(|_| skip("no NVRTC: run scripts/install/cuda.sh")).is_ok()
+    let loaded = loaded.map_err(|_| "no NVRTC: run scripts/install/cuda.sh");
+    hal_conformance::or_skip(loaded).map(std::mem::forget).is_some()
 }
 
 #[test]

@@ -48,9 +48,3 @@ pub(crate) fn assert_fails<T: Debug>(
     assert!(phrases.iter().all(|phrase| error.to_string().contains(phrase)), "{error}");
     error
 }
-
-/// Ends a test that needs something which is not installed.
-pub(crate) fn skip(reason: &str) {
-    assert!(std::env::var_os("CI").is_none(), "{reason}");
-    eprintln!("skipped: {reason}");
-}

@@ -6,11 +6,7 @@ use opencl3::{command_queue, event};
 
 /// The device, or `None` after saying that the test was skipped. CI must have a driver.
 pub(crate) fn device() -> Option<Device> {
-    let skip = |error: &Error| {
-        assert!(std::env::var_os("CI").is_none(), "CI has no OpenCL device: {error}");
-        println!("skipped: {error}");
-    };
-    hal_opencl::open(0).inspect_err(skip).ok()
+    hal_conformance::or_skip(hal_opencl::open(0))
 }
 
 /// Copies the call's first buffer into its second, as a vendor's library would.

@@ -65,10 +65,8 @@ fn cpu() {
 
 #[test]
 fn opencl() {
-    match hal_opencl::open(0) {
-        Ok(device) => exercise(&device),
-        Err(error) if std::env::var_os("CI").is_some() => panic!("CI needs OpenCL: {error}"),
-        Err(error) => eprintln!("skipped: {error}"),
+    if let Some(device) = hal_conformance::or_skip(hal_opencl::open(0)) {
+        exercise(&device);
     }
 }
 

@@ -115,13 +115,7 @@ mod tests {
     /// `stats` picks one by the kind of device, so this is where the other runs.
     #[test]
     fn both_opencl_kernels_count_exactly() -> Result<()> {
-        let device = match xpuhal::open("opencl") {
-            Err(error) if std::env::var_os("CI").is_none() => {
-                eprintln!("skipped: {error}");
-                return Ok(());
-            }
-            device => device?,
-        };
+        let Some(device) = hal_conformance::or_skip(xpuhal::open("opencl")) else { return Ok(()) };
         let mut random = fastrand::Rng::with_seed(1);
         for kernels in [Kernels::opencl_for_gpus(&device)?, Kernels::opencl_for_cpus(&device)?] {
             let past_a_group = kernels.shape.bytes_per_group + 12 * 37;
