@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Packages the workspace, installs the command from those packages and from Git, and runs both
-# copies outside the checkout. It publishes nothing.
+# copies and the packaged examples outside the checkout. It publishes nothing.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -24,4 +24,9 @@ cargo install --quiet --debug --root from-git --locked --git "file://$root" xpuh
 
 for copy in from-packages from-git; do
     "$copy/bin/xpuhal" stats --json samples | jq --exit-status '.images == 6'
+done
+
+for example in server loader; do
+    cargo run --quiet --manifest-path xpuhal-[0-9]*/Cargo.toml "${patches[@]}" \
+        --features pool,channel,events --example "$example"
 done
