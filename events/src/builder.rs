@@ -71,7 +71,8 @@ impl<'a> NodeBuilder<'a> {
 
     /// Adds a device command. The graph drops it as soon as it is submitted or will never be.
     ///
-    /// It is submitted by whichever thread makes it ready, which may be this one.
+    /// It is submitted by whichever thread makes it ready, which may be this one. A foreign call
+    /// that runs as it is submitted should not block, since that thread may serve the whole graph.
     pub fn command(mut self, command: Command) -> Node {
         let engine = self.graph.engine();
         let queue = self.queue.take().cloned();

@@ -67,7 +67,8 @@ impl Graph {
     ///
     /// # Errors
     /// The first failure since the graph was last waited for; cancelling a node is not one.
-    /// `InvalidInput` in one of the graph's own tasks, which would be waiting for itself.
+    /// `InvalidInput` in one of the graph's own tasks, which would be waiting for itself. The wait
+    /// can also fail as that of [`Node::wait`] does.
     pub fn wait(&self) -> Result<()> {
         self.wait_until(None)
     }
@@ -75,9 +76,9 @@ impl Graph {
     /// Like [`wait`](Self::wait), but does not block.
     ///
     /// # Errors
-    /// The first failure as for `wait`, or `WouldBlock`.
+    /// The first failure as for `wait`; `WouldBlock`; or `Unavailable` after a `fork`.
     pub fn try_wait(&self) -> Result<()> {
-        self.engine().take_outcome().unwrap_or_else(would_block)
+        self.engine().take_outcome().unwrap_or_else(|| would_block(self))
     }
 
     /// Like [`wait`](Self::wait), for at most `timeout`.

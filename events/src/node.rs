@@ -47,7 +47,7 @@ impl Node {
     /// # Errors
     /// The node's [`Failure`], with one of these kinds:
     /// - `Cancelled`: it did not run, and its buffers are as they were.
-    /// - `Lost`: its device is gone.
+    /// - `Lost`: its device is gone, or that of one of its buffers.
     /// - Any other: it failed itself, or was [pipelined](crate::GraphBuilder::pipelined) behind a
     ///   failure.
     ///
@@ -60,9 +60,9 @@ impl Node {
     /// Like [`wait`](Self::wait), but does not block.
     ///
     /// # Errors
-    /// The node's, or `WouldBlock`.
+    /// The node's; `WouldBlock`; or `Unavailable` after a `fork`.
     pub fn try_wait(&self) -> Result<()> {
-        self.vertex.outcome().unwrap_or_else(would_block)
+        self.vertex.outcome().unwrap_or_else(|| would_block(&self.graph))
     }
 
     /// Like [`wait`](Self::wait), for at most `timeout`.

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use hal_core::{Error, ErrorKind, Result};
 use hal_sync::{Notifier, Registration, block_on_until};
 
-use crate::Node;
 use crate::engine::{StandIn, is_reentered};
+use crate::{Graph, Node};
 
 /// The future of a [`Node`]. Dropping it does not affect the node.
 #[derive(Debug)]
@@ -74,8 +74,8 @@ pub fn wait_all(nodes: &[Node]) -> Result<()> {
 /// # Errors
 /// As for `wait_all`, or `WouldBlock`.
 pub fn try_wait_all(nodes: &[Node]) -> Result<()> {
-    if !nodes.iter().all(|node| node.status().is_finished()) {
-        return would_block();
+    if let Some(unfinished) = nodes.iter().find(|node| !node.status().is_finished()) {
+        return would_block(&unfinished.graph);
     }
     nodes.iter().try_for_each(Node::try_wait)
 }
@@ -114,10 +114,11 @@ pub fn wait_any(nodes: &[Node]) -> Result<usize> {
 /// # Errors
 /// As for `wait_any`, or `WouldBlock`.
 pub fn try_wait_any(nodes: &[Node]) -> Result<usize> {
-    if nodes.is_empty() {
+    let Some(first) = nodes.first() else {
         return Err(Error::new(ErrorKind::InvalidInput, "there is no node to wait for"));
-    }
-    nodes.iter().position(|node| node.status().is_finished()).map_or_else(would_block, Ok)
+    };
+    let finished = nodes.iter().position(|node| node.status().is_finished());
+    finished.map_or_else(|| would_block(&first.graph), Ok)
 }
 
 /// Like [`wait_any`], for at most `timeout`.
@@ -144,7 +145,9 @@ pub async fn wait_any_async(nodes: &[Node]) -> Result<usize> {
     try_wait_any(nodes)
 }
 
-pub(crate) fn would_block<T>() -> Result<T> {
+/// Asks the caller to try again, unless a `fork` has left the graph without its threads.
+pub(crate) fn would_block<T>(graph: &Graph) -> Result<T> {
+    graph.engine().check_process()?;
     Err(ErrorKind::WouldBlock.into())
 }
 

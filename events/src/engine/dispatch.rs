@@ -88,11 +88,13 @@ impl Pass<'_> {
         on_device: Option<Duration>,
         seat: Option<Seat>,
     ) {
-        if let Err(error) = &outcome
-            && error.kind() == ErrorKind::Lost
+        // The device has the last word: what was lost may be only a buffer of one of its peers.
+        if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Lost)
+            && let Some(device) = vertex.device()
+            && let Err(loss) = device.check()
         {
             // This is taken after the node's dependents have failed, so that they have a path.
-            self.steps.extend(vertex.device().map(|device| Step::Lose(device, error.clone())));
+            self.steps.push(Step::Lose(device, loss));
         }
         self.vacate(seat);
         self.obey(vertex.returned(outcome, on_device), vertex, None);

@@ -117,7 +117,7 @@ impl Engine {
     fn count_ended(&self, nodes: u64) {
         self.ended.fetch_add(nodes, SeqCst);
         if self.is_empty() {
-            self.emptied.notify_all();
+            reentry::wake_all(&self.emptied);
             if self.is_abandoned.load(SeqCst) {
                 self.pool.wake_all();
             }

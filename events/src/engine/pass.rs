@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hal_core::{Device, Error, ErrorKind, Result};
 
 use super::lanes::Seat;
-use super::reentry::{is_too_deep, isolate};
+use super::reentry::{is_too_deep, isolate, wake_all};
 use super::vertex::{Found, Verdict};
 use super::{Engine, Handle, Identity, Kind, Work};
 use crate::Failure;
@@ -96,8 +96,7 @@ impl<'a> Pass<'a> {
         self.ended += 1;
         if let Some(waiters) = ended.waiters {
             fence(Ordering::SeqCst);
-            // A waker that panics has left the line, and must not strand those behind it.
-            while !isolate(|| waiters.notify_all()) {}
+            wake_all(&waiters);
         }
         for child in ended.children {
             self.obey(child.parent_ended(failure, ended.submitted_to.as_ref()), child, failure);

@@ -3,6 +3,8 @@
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use hal_sync::Notifier;
+
 use crate::primitive::thread_local;
 
 /// Such code may set or cancel a node, which starts a pass within the pass.
@@ -16,6 +18,11 @@ thread_local! {
 pub(crate) fn isolate(user_code: impl FnOnce()) -> bool {
     // The panic hook has reported it, and dropping the payload could panic again.
     catch_unwind(AssertUnwindSafe(|| nest(user_code))).map_err(std::mem::forget).is_ok()
+}
+
+/// Wakes the user's waiters. One that panics has left the line, and must not strand the rest.
+pub(super) fn wake_all(waiters: &Notifier) {
+    while !isolate(|| waiters.notify_all()) {}
 }
 
 /// Runs something that may call user code.

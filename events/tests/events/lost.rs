@@ -82,6 +82,28 @@ fn a_cuda_fault_ends_the_context() {
 
 #[test]
 #[cfg(target_os = "linux")]
+fn a_peers_lost_buffer_fails_only_the_command_that_uses_it() {
+    fake_cuda::isolated(|| {
+        let (driver, graph) = (fake_cuda::load(), graph());
+        let [device, peer] = [0, 1].map(|index| hal_cuda::open(index).unwrap());
+        let ([near, spared, ..], far) = (marks(&device), Mark::new(&peer));
+        let start = graph.user_event("start");
+        let bystander = graph.node().after(start.node()).command(spared.set());
+        driver.hold(true);
+        let fill = graph.node().command(far.set());
+        driver.fault(1);
+        driver.hold(false);
+        assert_eq!(kind(&fill), ErrorKind::Lost);
+
+        assert_eq!(kind(&graph.node().command(near.copy_of(&far))), ErrorKind::Lost);
+        start.complete();
+        outcome(&bystander).unwrap();
+        assert!(spared.is_set());
+    });
+}
+
+#[test]
+#[cfg(target_os = "linux")]
 fn an_ascend_exception_ends_the_device() -> Result<()> {
     let fake = fake_ascend::Fake::new();
     let device = fake.open(0);

@@ -85,14 +85,29 @@ async fn futures_work_on_a_runtime_with_one_thread() -> Result<()> {
     nodes[1].clone().await
 }
 
+struct Bomb;
+
+impl Wake for Bomb {
+    fn wake(self: Arc<Self>) {
+        panic!("in a waker");
+    }
+}
+
+#[test]
+fn a_waker_that_panics_when_the_graph_empties_harms_nothing() {
+    let (graph, waker) = (graph(), Waker::from(Arc::new(Bomb)));
+    let only = graph.user_event("only");
+    let mut futures = [graph.wait_async(), graph.wait_async()].map(Box::pin);
+    for future in &mut futures {
+        assert!(future.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+    }
+    drop(waker);
+    only.complete();
+    graph.try_wait().unwrap();
+}
+
 #[test]
 fn a_waker_that_panics_strands_nobody_and_a_dropped_future_keeps_none() -> Result<()> {
-    struct Bomb;
-    impl Wake for Bomb {
-        fn wake(self: Arc<Self>) {
-            panic!("in a waker");
-        }
-    }
     let (graph, bomb) = (graph(), Arc::new(Bomb));
     let start = graph.user_event("start");
     let task = graph.node().after(start.node()).task(|| Ok(()));
@@ -113,14 +128,22 @@ fn a_waker_that_panics_strands_nobody_and_a_dropped_future_keeps_none() -> Resul
 fn a_wait_after_a_fork_fails_instead_of_hanging() {
     let graph = graph();
     let event = graph.user_event("event");
+    let nodes = [event.node().clone()];
     // SAFETY: the child takes no lock that another thread may hold, and leaves through `_exit`.
     let status = unsafe {
         let child = libc::fork();
         if child == 0 {
             libc::alarm(60);
-            let kinds = [event.node().wait(), graph.wait()]
-                .map(|wait| wait.err().map(|error| error.kind()));
-            libc::_exit(i32::from(kinds != [Some(ErrorKind::Unavailable); 2]));
+            let waits = [
+                nodes[0].wait(),
+                nodes[0].try_wait(),
+                try_wait_all(&nodes),
+                try_wait_any(&nodes).map(drop),
+                graph.wait(),
+                graph.try_wait(),
+            ];
+            let kinds = waits.map(|wait| wait.err().map(|error| error.kind()));
+            libc::_exit(i32::from(kinds != [Some(ErrorKind::Unavailable); 6]));
         }
         let mut status = -1;
         libc::waitpid(child, &raw mut status, 0);
