@@ -47,22 +47,25 @@ unsafe impl backend::Device for OpenClDevice {
     unsafe fn read(&self, from: &Span, to: &mut [u8]) -> Result<()> {
         let Window { buffer, offset } = Window::around(from)?;
         let (len, to) = (to.len(), to.as_mut_ptr().cast());
-        // SAFETY: the span and the slice have one length, and the call blocks.
-        self.0.on_idle_queue(|queue| unsafe {
-            self.0.enqueue("clEnqueueReadBuffer", || {
-                enqueue_read_buffer(
-                    queue.raw(),
-                    buffer.raw(),
-                    CL_BLOCKING,
-                    offset,
-                    len,
-                    to,
-                    0,
-                    null(),
-                )
-            })
-        })?;
-        Ok(())
+        self.0.on_idle_queue(|queue| {
+            // SAFETY: the span and the slice have one length, and the call blocks.
+            let event = unsafe {
+                self.0.enqueue("clEnqueueReadBuffer", || {
+                    enqueue_read_buffer(
+                        queue.raw(),
+                        buffer.raw(),
+                        CL_BLOCKING,
+                        offset,
+                        len,
+                        to,
+                        0,
+                        null(),
+                    )
+                })
+            }?;
+            // Only the event tells of a read that failed after it was enqueued.
+            crate::fence::wait(&self.0, &event)
+        })
     }
 
     unsafe fn write(&self, from: &[u8], to: &Span) -> Result<()> {

@@ -1,7 +1,8 @@
 //! Copies and fills.
 //!
-//! OpenCL has no command that works on host memory alone, and its pitched copies within one buffer
-//! must not change the pitch. Both go through a scratch buffer, and so keep their place in the queue.
+//! OpenCL has no command that works on host memory alone, its pitched copies within one buffer must
+//! not change the pitch, and it does not copy between sub-buffers that overlap. All of these go
+//! through a scratch buffer, and so keep their place in the queue.
 
 use std::ptr::null;
 use std::sync::Arc;
@@ -43,10 +44,14 @@ pub(crate) fn is_single(work: &Work) -> bool {
 
 #[inline]
 fn needs_scratch(Transfer { from, to, rect, .. }: &Transfer) -> bool {
-    let allocation = |span: &Span| span.memory::<DeviceMemory>().ok().map(std::ptr::from_ref);
     match (from.place(), to.place()) {
         (Place::Pinned, Place::Pinned) => true,
-        (Place::Device, Place::Device) => rect.is_some() && allocation(from) == allocation(to),
+        (Place::Device, Place::Device) => match [from, to].map(Span::memory::<DeviceMemory>) {
+            [Ok(memory), Ok(other)] if std::ptr::eq(memory, other) => {
+                rect.is_some() || memory.windows_overlap(from, to)
+            }
+            _ => false,
+        },
         _ => false,
     }
 }

@@ -30,7 +30,9 @@ pub(crate) enum Start {
 // SAFETY: an event that completes has let go of its memory, and every other ending is `Lost`.
 unsafe impl Fence for EventFence {
     fn poll(&self) -> Option<Result<()>> {
-        poll(&self.context, &self.event)
+        // Reading the status is not a synchronisation point: only a wait, which now returns at
+        // once, makes the command's writes visible to the host and to other queues.
+        Some(status(&self.context, &self.event)?.and_then(|()| self.wait()))
     }
 
     fn wait(&self) -> Result<()> {
@@ -49,7 +51,7 @@ unsafe impl Fence for EventFence {
     }
 }
 
-fn poll(context: &Context, event: &Handle) -> Option<Result<()>> {
+fn status(context: &Context, event: &Handle) -> Option<Result<()>> {
     let ask = |event| cl::get_event_info(event, cl::CL_EVENT_COMMAND_EXECUTION_STATUS);
     match event.call("clGetEventInfo", ask).map(i32::from) {
         // Some drivers report success for what they cancelled behind a failure.
@@ -65,7 +67,7 @@ pub(crate) fn wait(context: &Context, event: &Handle) -> Result<()> {
     context.check()?;
     let waited = event.call("clWaitForEvents", |event| cl::wait_for_events(&[event]));
     // The status names the cause, where the wait says only that something failed.
-    poll(context, event).unwrap_or_else(|| waited.map_err(|error| context.lose(error)))
+    status(context, event).unwrap_or_else(|| waited.map_err(|error| context.lose(error)))
 }
 
 fn time(event: &Handle, moment: u32) -> Option<u64> {

@@ -103,10 +103,10 @@ unsafe impl backend::Queue for OpenClQueue {
         if let Some(outcome) = fence.poll() {
             return outcome;
         }
-        let Some(EventFence { event, .. }) = (&**fence as &dyn Any).downcast_ref() else {
-            return fence.wait();
-        };
-        // SAFETY: the event is of this context, as a peer's is, and the call returns a new one.
+        let native = (&**fence as &dyn Any).downcast_ref::<EventFence>();
+        let own = native.filter(|fence| Arc::ptr_eq(&fence.context, &self.context));
+        let Some(EventFence { event, .. }) = own else { return fence.wait() };
+        // SAFETY: the event is of this context, and the call returns a new one.
         let barrier = unsafe {
             self.context.enqueue("clEnqueueBarrierWithWaitList", || {
                 cl::enqueue_barrier_with_wait_list(self.handle.raw(), 1, &event.raw())

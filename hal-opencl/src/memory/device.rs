@@ -37,8 +37,11 @@ pub(crate) struct DeviceMemory {
 impl DeviceMemory {
     pub(crate) fn new(context: &Arc<Context>, bytes: usize, zeroed: bool) -> Result<Self> {
         let whole = context.buffer(CL_MEM_READ_WRITE, bytes)?;
-        if zeroed {
-            context.on_idle_queue(|queue| zero(context, queue, &whole, bytes))?;
+        // A driver may put off finding device memory until its first use. One byte makes it run
+        // out here, where the core can reclaim and try again, and not in somebody's command.
+        if zeroed || !context.facts.properties.unified_memory {
+            let touched = if zeroed { bytes } else { 1 };
+            context.on_idle_queue(|queue| zero(context, queue, &whole, touched))?;
         }
         Ok(Self::wrap(context, whole, bytes, None, None))
     }
@@ -71,6 +74,20 @@ impl DeviceMemory {
         let part = Arc::new(self.sub_buffer(&range)?);
         parts.insert(range, part.clone());
         Ok(part)
+    }
+
+    /// Whether the windows onto two of its spans are different buffers with bytes in common.
+    pub(crate) fn windows_overlap(&self, first: &Span, second: &Span) -> bool {
+        let (first, second) = (self.window_range(first), self.window_range(second));
+        first != second && first.start.max(second.start) < first.end.min(second.end)
+    }
+
+    /// A sub-buffer has to start at the alignment, so the window onto a split that does not
+    /// reaches back a little into its neighbour.
+    #[inline]
+    fn window_range(&self, span: &Span) -> Range<usize> {
+        let Range { start, end } = span.tracked_range();
+        (start & !(self.context.facts.properties.alignment - 1))..end
     }
 
     fn sub_buffer(&self, range: &Range<usize>) -> Result<Handle> {
@@ -131,13 +148,10 @@ pub(crate) struct Window {
 }
 
 impl Window {
-    /// A sub-buffer has to start at the alignment, so the window onto a split that does not
-    /// reaches back a little into its neighbour.
     #[inline]
     pub(crate) fn around(span: &Span) -> Result<Self> {
         let memory = span.memory::<DeviceMemory>()?;
-        let region = span.tracked_range();
-        let start = region.start & !(memory.context.facts.properties.alignment - 1);
-        Ok(Self { buffer: memory.part(start..region.end)?, offset: span.offset() - start })
+        let range = memory.window_range(span);
+        Ok(Self { offset: span.offset() - range.start, buffer: memory.part(range)? })
     }
 }

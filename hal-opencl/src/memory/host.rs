@@ -4,7 +4,7 @@ use std::ptr::{NonNull, null, null_mut};
 use std::sync::Arc;
 
 use hal_core::backend::Memory;
-use hal_core::{Error, ErrorKind, Result};
+use hal_core::{Error, ErrorKind, Result, Sharing};
 use opencl3::command_queue::{CL_BLOCKING, enqueue_map_buffer, enqueue_unmap_mem_object};
 use opencl3::memory::{self as cl, CL_MEM_READ_WRITE};
 
@@ -100,6 +100,11 @@ pub(crate) struct SharedMemory {
 
 impl SharedMemory {
     pub(crate) fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
+        // A driver of OpenCL 1.2 has no such function, and the loader would call it all the same.
+        if context.facts.properties.sharing != Sharing::Atomics {
+            let message = "the device has no fine-grain shared virtual memory with atomics";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
         let flags = CL_MEM_READ_WRITE | cl::CL_MEM_SVM_FINE_GRAIN_BUFFER | cl::CL_MEM_SVM_ATOMICS;
         // SAFETY: the context is alive, and its device offers this kind of memory.
         let alloc = |context| unsafe { cl::svm_alloc(context, flags, bytes, ALIGNMENT as u32) };

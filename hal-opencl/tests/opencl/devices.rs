@@ -1,4 +1,4 @@
-use hal_core::{Command, ErrorKind, Place, Result};
+use hal_core::{Command, ErrorKind, Place, Result, Sharing};
 use hal_opencl::{raw_call_queue, raw_context};
 use opencl3::{command_queue, event};
 
@@ -39,6 +39,38 @@ fn free_memory_follows_the_allocations() -> Result<()> {
         device.reclaim();
     }
     Ok(())
+}
+
+#[test]
+fn neighbours_that_are_split_off_the_alignment_copy_to_each_other() -> Result<()> {
+    let Some(device) = device() else { return Ok(()) };
+    let (queue, mut head) = (device.queue()?, device.upload(&[1u8, 2, 3, 4, 5, 6])?);
+    let tail = head.split_off(3)?;
+    queue.copy(&head.slice(..2)?, &tail.slice(1..)?)?;
+    queue.copy(&tail.slice(..2)?, &head.slice(1..)?)?;
+    assert_eq!([queue.read_to_vec(&head)?, queue.read_to_vec(&tail)?], [[1, 4, 1], [4, 1, 2]]);
+    Ok(())
+}
+
+/// Safe code can reach a back end's own objects, without the core's checks.
+#[test]
+fn a_fence_of_another_context_is_waited_for_on_the_host() -> Result<()> {
+    let Some((device, apart)) = device().zip(private_device()) else { return Ok(()) };
+    let (own, buffer) = (device.backend().queue(false)?, apart.alloc::<u8>(16 << 20)?);
+    let filled = apart.queue()?.fill(&buffer, 1)?;
+    if let Some(fence) = filled.fence()? {
+        own.wait(&fence)?;
+        assert!(fence.poll().is_some());
+    }
+    Ok(())
+}
+
+#[test]
+fn shared_words_are_refused_where_the_device_has_none() {
+    let Some(device) = device() else { return };
+    let refusal = device.backend().alloc_shared(64).err().map(|error| error.kind());
+    let is_offered = device.properties().sharing == Sharing::Atomics;
+    assert_eq!(refusal, (!is_offered).then_some(ErrorKind::Unsupported));
 }
 
 #[test]
