@@ -29,7 +29,7 @@ suite() {
 }
 
 part_tests() {
-    cargo clippy --package hal-rma --features mpi --all-targets -- -D warnings
+    cargo clippy --package hal-rma --no-default-features --features mpi --all-targets -- -D warnings
     suite "mpirun.$mpi"
     suite "mpirun.$mpi $(over_tcp lo)"
 }
