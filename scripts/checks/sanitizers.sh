@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
-# Runs the tests of the crates that need no driver under sanitizers. Needs scripts/install/targets.sh.
+# Runs the libraries' tests under sanitizers, on the CPU and the fake drivers.
+# Needs scripts/install/targets.sh.
 #
 #   sanitizers.sh [address] [thread]    by default, both
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-packages=(hal-core hal-cpu hal-conformance hal-sync hal-pool hal-events hal-channel hal-rma xpuhal)
+packages=(hal-{core,cpu,cuda,ascend,conformance,sync,pool,events,channel,rma} xpuhal)
 features=xpuhal/sync,xpuhal/pool,xpuhal/events,xpuhal/channel,xpuhal/rma
 
 library="${XPUHAL_TOOLS:-$HOME/.cache/xpuhal}/rust-src-$(rustc --version | cut -d ' ' -f 2)/lib/rustlib/src/rust/library"
@@ -20,8 +21,9 @@ for sanitizer; do
     # ThreadSanitizer has to see the standard library's own synchronisation.
     rebuild=()
     [[ $sanitizer != thread ]] || rebuild=(-Zbuild-std)
-    # PoCL is not built for sanitizers.
-    RUSTFLAGS="-Zsanitizer=$sanitizer" cargo test "${rebuild[@]}" --locked --tests --no-fail-fast \
+    # The fake drivers find the sanitizer's runtime in the test binary. PoCL is not built for one.
+    RUSTFLAGS="-Zsanitizer=$sanitizer -Clink-arg=-rdynamic" \
+        cargo test "${rebuild[@]}" --locked --tests --no-fail-fast \
         --target "$(rustc --print host-tuple)" --target-dir "target/$sanitizer" \
         "${packages[@]/#/--package=}" --features "$features" -- --skip opencl
 done

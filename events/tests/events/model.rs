@@ -14,7 +14,7 @@ on_every_back_end!(random_graphs_match_the_model);
 
 fn random_graphs_match_the_model(device: &Device) -> Result<()> {
     let devices = [device.clone(), hal_cpu::open(0)?];
-    let rounds = std::env::var("XPUHAL_ROUNDS").map_or(25, |rounds| rounds.parse().unwrap());
+    let rounds = std::env::var("XPUHAL_GRAPHS").map_or(25, |rounds| rounds.parse().unwrap());
     for seed in 0..rounds {
         let mut rng = Rng::with_seed(seed);
         let graph = Graph::builder().workers(rng.usize(1..4)).queues_per_device(rng.usize(1..4));

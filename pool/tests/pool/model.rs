@@ -127,7 +127,7 @@ impl Model {
 
 #[test]
 fn nothing_overlaps_or_overruns_and_everything_comes_back() {
-    let seeds = std::env::var("POOL_SEEDS").map_or(12, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("XPUHAL_POOL_SEEDS").map_or(12, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
         println!("seed {seed}");
         // A small limit on allocations makes even this budget span several.
