@@ -58,9 +58,9 @@ def main() -> None:
     rows = read_rows()
     width, bottom = LEFT + WIDTH + 30, TOP + ROW * len(rows)
     title = "The peer's time over ours. A tick marks the target; a red bar misses it."
+    style = f'font-family="sans-serif" font-size="12" fill="{INK}"'
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {bottom + 12}"'
-        f' font-family="sans-serif" font-size="12" fill="{INK}">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {bottom + 12}" {style}>',
         '<rect width="100%" height="100%" fill="white"/>',
         text(width / 2, 22, title, "middle"),
     ]
