@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 
 check() {
     case $1 in
-    sanitizers) scripts/install/targets.sh && scripts/checks/sanitizers.sh ;;
+    sanitizers) scripts/install/targets.sh && scripts/install/cuda.sh && scripts/checks/sanitizers.sh ;;
     loom) LOOM_MAX_PREEMPTIONS=3 scripts/checks/loom.sh ;;
     opencl) scripts/checks/opencl-drivers.sh ;;
     mpi) scripts/install/mpi.sh && scripts/install/opencl.sh && scripts/checks/mpi.sh tests programs hosts large ;;

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the libraries' tests under sanitizers, on the CPU and the fake drivers.
-# Needs scripts/install/targets.sh.
+# Needs scripts/install/targets.sh and cuda.sh.
 #
 #   sanitizers.sh [address] [thread]    by default, both
 set -euo pipefail
@@ -9,12 +9,15 @@ cd "$(dirname "$0")/../.."
 packages=(hal-{core,cpu,cuda,ascend,conformance,sync,pool,events,channel,rma} xpuhal)
 features=xpuhal/sync,xpuhal/pool,xpuhal/events,xpuhal/channel,xpuhal/rma
 
-library="${XPUHAL_TOOLS:-$HOME/.cache/xpuhal}/rust-src-$(rustc --version | cut -d ' ' -f 2)/lib/rustlib/src/rust/library"
+tools="${XPUHAL_TOOLS:-$HOME/.cache/xpuhal}"
+library="$tools/rust-src-$(rustc --version | cut -d ' ' -f 2)/lib/rustlib/src/rust/library"
 [[ ! -d $library ]] || export __CARGO_TESTS_ONLY_SRC_ROOT="$library"
 export RUSTC_BOOTSTRAP=1 XPUHAL_ROUNDS=0..500
 # Tests forget handles and lose devices on purpose, and some ask for more memory than there is.
 export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
 export TSAN_OPTIONS=allocator_may_return_null=1:die_after_fork=0
+# A sanitizer's dlopen ignores the path by which NVRTC finds its own libraries.
+export LD_LIBRARY_PATH="$tools/cuda/nvidia/cuda_nvrtc/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 
 (($#)) || set -- address thread
 for sanitizer; do
