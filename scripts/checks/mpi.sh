@@ -3,7 +3,8 @@
 #
 #   mpi.sh [PART...]    by default, tests
 #
-#   tests       the suite, with each MPI's own defaults and over TCP on loopback
+#   tests       the suite, with each MPI's own defaults
+#   tcp         the suite over TCP on loopback
 #   programs    the examples and `xpuhal stats --mpi`; needs scripts/install/opencl.sh
 #   hosts       the suite across two network namespaces, as two hosts; needs root
 #   large       counts past 2^31; needs 10 GiB
@@ -31,6 +32,9 @@ suite() {
 part_tests() {
     cargo clippy --package hal-rma --no-default-features --features mpi --all-targets -- -D warnings
     suite "mpirun.$mpi"
+}
+
+part_tcp() {
     suite "mpirun.$mpi $(over_tcp lo)"
 }
 
