@@ -16,6 +16,7 @@ pub fn or_skip<T>(needed: Result<T, impl Display>) -> Option<T> {
     assert!(std::env::var_os("CI").is_none(), "CI may not skip this test: {reason}");
     // The test harness would swallow an `eprintln!` from a test that passes.
     let test = std::thread::current();
-    _ = writeln!(std::io::stderr(), "skipped {}: {reason}", test.name().unwrap_or("a test"));
+    let line = format!("skipped {}: {reason}\n", test.name().unwrap_or("a test"));
+    _ = std::io::stderr().write_all(line.as_bytes());
     None
 }

@@ -214,7 +214,8 @@ fn commands_follow_wrapped_events(inner: &Device) -> Result<()> {
     let faulty = Faulty::new(inner.clone());
     let (graph, queue) = (graph(), faulty.device().queue()?);
     let [good, bad, copied, spared] = marks(faulty.device());
-    let gate = faulty.on(Operation::Run).times(2).gate();
+    // Not the copy, which may reach its queue before the second fill does.
+    let gate = faulty.on(Operation::Fill).times(2).gate();
     let wrapped = [
         graph.wrap("good", queue.submit(&good.set())?),
         graph.wrap("bad", queue.submit(&bad.set())?),
