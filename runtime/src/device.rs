@@ -285,14 +285,6 @@ impl Device {
         self == other || self.backend().is_peer(other.backend())
     }
 
-    /// Names a device that is not this one, for an error message.
-    pub(crate) fn describe_other(&self, other: &Self) -> String {
-        if self.to_string() == other.to_string() {
-            return format!("a second opening of {other} (clone the `Device` instead)");
-        }
-        other.to_string()
-    }
-
     pub(crate) fn register(&self, queue: &Arc<Timeline>) {
         let mut queues = self.0.queues.lock();
         queues.retain(|queue| queue.strong_count() > 0);
@@ -336,7 +328,7 @@ impl Device {
     }
 }
 
-/// For back ends.
+/// For back ends and pools.
 impl Device {
     /// Wraps a back end's device.
     pub fn new(backend: impl backend::Device) -> Self {
@@ -352,6 +344,14 @@ impl Device {
             lost: OnceLock::new(),
             observers: Observers::default(),
         }))
+    }
+
+    /// Names a device that is not this one, for an error message.
+    pub fn describe_other(&self, other: &Self) -> String {
+        if self.to_string() == other.to_string() {
+            return format!("a second opening of {other} (clone the `Device` instead)");
+        }
+        other.to_string()
     }
 
     /// The back end's side of this device.
