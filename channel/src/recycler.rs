@@ -126,7 +126,8 @@ impl Recycler {
     }
 
     fn obstacle<'a>(&self, idle: &'a IdleBlock) -> Option<&'a Position> {
-        let is_followed = |at: &Position| self.first_user.as_ref().is_some_and(|own| at.is_on(own));
+        let is_followed =
+            |at: &Position| self.first_user.as_ref().is_some_and(|own| at.queue_id() == own.id());
         idle.pending.iter().find(|at| !is_followed(at) && !at.is_finished())
     }
 
@@ -188,9 +189,9 @@ impl IdleBlock {
 }
 
 impl Lessor for Block {
-    fn give_back(self: Arc<Self>, returned: Returned) {
+    fn give_back(self: Arc<Self>, mut returned: Returned) {
         let Some(recycler) = self.recycler.upgrade() else { return };
-        let (pending, spare) = returned.into_parts();
+        let (pending, spare) = (returned.take_pending().collect(), returned.into());
         let mut stock = recycler.stock.lock();
         let blocks = stock.idle.entry(self.memory.len()).or_default();
         blocks.push_back(IdleBlock { block: self, pending, spare });

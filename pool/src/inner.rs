@@ -6,7 +6,7 @@ use std::task::Wake;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hal_runtime::lease::{Lessor, Returned};
+use hal_runtime::lease::{Lessor, Returned, Spare};
 use hal_runtime::wait::{SpinLock, SpinLockGuard, blocking, wake};
 use hal_runtime::{Buffer, Device, DeviceObserver, Error, ErrorKind, Place, Pod, Process, Queue};
 
@@ -122,7 +122,7 @@ impl PoolInner {
             ledger.renew(returned.tag() as BlockId, bytes, site, label, now);
             drop(state);
             // SAFETY: `T` has been checked, the block fits it exactly, and it is still taken.
-            return Some(unsafe { returned.renew(len, pool) });
+            return Some(unsafe { Spare::from(returned).renew(len, pool) });
         }
         let pool = last_return.clear(store, ledger);
         let id = store.take_at_once(bytes, queue.id())?;

@@ -25,8 +25,8 @@ impl AddressRange {
             let message = format!("{device} does not have {bytes} addresses");
             return Err(Error::new(ErrorKind::OutOfMemory, message));
         }
-        let memory = device.call(|backend| backend.reserve(bytes.max(1), place))?;
-        let block = Block::new(device.reaper().guard(memory), place);
+        let memory = device.state.call(|backend| backend.reserve(bytes.max(1), place))?;
+        let block = Block::new(device.state.reaper.guard(memory), place);
         Ok(Self { bytes: Buffer::whole(device, block, bytes) })
     }
 
@@ -51,7 +51,7 @@ impl AddressRange {
     /// them during the call.
     pub unsafe fn map(&self, bytes: Range<usize>) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.bytes.device().allocate(|_| unsafe { self.pages().map(bytes.clone()) })
+        self.bytes.device().state.allocate(|_| unsafe { self.pages().map(bytes.clone()) })
     }
 
     /// Frees the pages that start within `bytes`. Where a device's
@@ -62,7 +62,7 @@ impl AddressRange {
     /// unmaps them during the call.
     pub unsafe fn unmap(&self, bytes: Range<usize>) {
         // A lost device may still be using the pages, and a forked child has no driver.
-        if !self.is_lost() && self.bytes.device().process().is_current() {
+        if !self.is_lost() && self.bytes.device().state.process.is_current() {
             // SAFETY: the caller's promise.
             unsafe { self.pages().unmap(bytes) };
         }

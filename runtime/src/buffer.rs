@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::backend::{Memory, Span};
-use crate::track::{Allocation, Block, Handle, Header, Mode, Origin, Patience, Pending, Region};
+use crate::track::{Allocation, Block, Counted, Handle, Mode, Origin, Patience, Pending, Region};
 use crate::{Device, Error, ErrorKind, Mapping, MappingMut, Place, Pod, Result, mapping, require};
 
 /// A handle to an array of `T` in device or pinned memory.
@@ -32,10 +32,20 @@ pub struct Buffer<T> {
 }
 
 impl<T: Pod> Buffer<T> {
+    pub(crate) fn zeroed(device: &Device, place: Place, len: usize) -> Result<Self> {
+        Ok(Self::whole(device, device.state.alloc_block(byte_len::<T>(len)?, place, true)?, len))
+    }
+
+    /// # Safety
+    /// As for [`Device::alloc_uninit`].
+    pub(crate) unsafe fn uninit(device: &Device, place: Place, len: usize) -> Result<Self> {
+        Ok(Self::whole(device, device.state.alloc_block(byte_len::<T>(len)?, place, false)?, len))
+    }
+
     pub(crate) fn whole(device: &Device, block: Arc<Block>, len: usize) -> Self {
         let allocation = Arc::new(Allocation { device: device.clone(), block });
         let region = Region::new(allocation, 0..len * size_of::<T>(), Origin::default());
-        Self::view(Handle::new(Header::new(region)), 0, len)
+        Self::view(Handle::new(Counted::new(region)), 0, len)
     }
 
     #[inline]
@@ -143,7 +153,7 @@ impl<T: Pod> Buffer<T> {
     /// `InvalidInput` for device memory; `InUse` if it is mapped for writing; or the failure of a
     /// command that was to write it.
     pub fn map(&self) -> Result<Mapping<T>> {
-        Mapping::now(self, Mode::Read, Patience::Block)
+        Mapping::now(&self.region, self.byte_range(), Mode::Read, Patience::Block)
     }
 
     /// [`map`](Self::map), without waiting.
@@ -151,7 +161,7 @@ impl<T: Pod> Buffer<T> {
     /// # Errors
     /// Also `WouldBlock`.
     pub fn try_map(&self) -> Result<Mapping<T>> {
-        Mapping::now(self, Mode::Read, Patience::Poll)
+        Mapping::now(&self.region, self.byte_range(), Mode::Read, Patience::Poll)
     }
 
     /// [`map`](Self::map), waiting for at most `timeout`.
@@ -159,7 +169,7 @@ impl<T: Pod> Buffer<T> {
     /// # Errors
     /// Also `TimedOut`.
     pub fn map_timeout(&self, timeout: Duration) -> Result<Mapping<T>> {
-        Mapping::within(self, Mode::Read, timeout)
+        Mapping::within(&self.region, self.byte_range(), Mode::Read, timeout)
     }
 
     /// [`map`](Self::map), as a future.
@@ -167,7 +177,7 @@ impl<T: Pod> Buffer<T> {
     /// # Errors
     /// As for `map`.
     pub async fn map_async(&self) -> Result<Mapping<T>> {
-        Mapping::later(self, Mode::Read).await
+        Mapping::later(&self.region, self.byte_range(), Mode::Read).await
     }
 
     /// Maps a pinned buffer for writing. Blocks until all commands that use it have ended.
@@ -176,7 +186,7 @@ impl<T: Pod> Buffer<T> {
     /// `InvalidInput` for device memory; `InUse` if it is mapped; or the failure of a command that
     /// was to write it.
     pub fn map_mut(&self) -> Result<MappingMut<T>> {
-        Mapping::now(self, Mode::Write, Patience::Block).map(MappingMut)
+        Mapping::now(&self.region, self.byte_range(), Mode::Write, Patience::Block).map(MappingMut)
     }
 
     /// [`map_mut`](Self::map_mut), without waiting.
@@ -184,7 +194,7 @@ impl<T: Pod> Buffer<T> {
     /// # Errors
     /// Also `WouldBlock`.
     pub fn try_map_mut(&self) -> Result<MappingMut<T>> {
-        Mapping::now(self, Mode::Write, Patience::Poll).map(MappingMut)
+        Mapping::now(&self.region, self.byte_range(), Mode::Write, Patience::Poll).map(MappingMut)
     }
 
     /// [`map_mut`](Self::map_mut), waiting for at most `timeout`.
@@ -192,7 +202,7 @@ impl<T: Pod> Buffer<T> {
     /// # Errors
     /// Also `TimedOut`.
     pub fn map_mut_timeout(&self, timeout: Duration) -> Result<MappingMut<T>> {
-        Mapping::within(self, Mode::Write, timeout).map(MappingMut)
+        Mapping::within(&self.region, self.byte_range(), Mode::Write, timeout).map(MappingMut)
     }
 
     /// [`map_mut`](Self::map_mut), as a future.
@@ -200,14 +210,15 @@ impl<T: Pod> Buffer<T> {
     /// # Errors
     /// As for `map_mut`.
     pub async fn map_mut_async(&self) -> Result<MappingMut<T>> {
-        Mapping::later(self, Mode::Write).await.map(MappingMut)
+        Mapping::later(&self.region, self.byte_range(), Mode::Write).await.map(MappingMut)
     }
 
     /// The elements, if the host can use them at once: it can address the memory, this is the only
     /// handle, no command uses it, and it holds no failure. Unlike a mapping this takes device
     /// memory, which saves a copy on the CPU. A GPU's gives `None`, so have another way ready.
     pub fn try_host_mut(&mut self) -> Option<&mut [T]> {
-        mapping::borrow_if_idle(self)
+        let bytes = self.byte_range();
+        mapping::borrow_if_idle(&mut self.region, bytes)
     }
 
     fn only_handle(&mut self, action: &str) -> Result<&mut Region> {
@@ -229,7 +240,7 @@ impl<T: Pod> Buffer<T> {
         let mut region = Region::new(self.region.allocation.clone(), start..end, origin);
         (region.tenant, region.is_read_only) = (self.region.tenant, self.region.is_read_only);
         *region.uses.get_mut() = self.region.uses.lock().clone();
-        Self::view(Handle::new(Header::new(region)), start, elements.len())
+        Self::view(Handle::new(Counted::new(region)), start, elements.len())
     }
 
     #[inline]
@@ -258,7 +269,7 @@ impl<T: Pod> Buffer<T> {
         len: usize,
     ) -> Result<Self> {
         byte_len::<T>(len)?;
-        Ok(Self::whole(device, Block::new(device.reaper().guard(memory), place), len))
+        Ok(Self::whole(device, Block::new(device.state.reaper.guard(memory), place), len))
     }
 
     /// Has `released` called with the commands still pending, once the last handle to the buffer or
@@ -284,10 +295,7 @@ impl<T: Pod> Buffer<T> {
     /// The back end's view of these bytes, from which it derives raw handles.
     #[inline]
     pub fn span(&self) -> Span {
-        let Region { allocation, range, tenant, .. } = &*self.region;
-        let block = &allocation.block;
-        // SAFETY: a buffer lies within its region, and that within its block.
-        unsafe { Span::new(block.clone(), block.place, self.byte_range(), range.clone(), *tenant) }
+        self.region.span(self.byte_range())
     }
 
     /// How many views, mappings and commands hold its region at this moment.

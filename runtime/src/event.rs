@@ -7,9 +7,9 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use crate::backend::Fence;
-use crate::track::{Finished, Op, Patience, Position};
+use crate::track::{Finished, Op, Patience, Position, Timeline};
 use crate::wait::block_on_until;
-use crate::{Device, Error, ErrorKind, Queue, Result};
+use crate::{Device, Error, ErrorKind, Result};
 
 /// The outcome of one submission. Dropping an event does not affect its command.
 ///
@@ -80,7 +80,7 @@ impl Event {
 
     /// The device that runs the command. It may be `None` once the command has ended.
     pub fn device(&self) -> Option<Device> {
-        Some(self.op.position.progress.timeline()?.device().clone())
+        Some(Device { state: Timeline::of(&self.op.position)?.device().clone() })
     }
 
     /// How long the command ran, by the device's clock. Does not block.
@@ -98,7 +98,7 @@ impl Event {
     fn outcome(&self) -> Result<Option<Duration>> {
         self.op.outcome().ok_or(ErrorKind::WouldBlock)?.inspect_err(|_| {
             // The caller now knows, so the queue's next mark need not say it again.
-            if let Some(timeline) = self.op.position.progress.timeline() {
+            if let Some(timeline) = Timeline::of(&self.op.position) {
                 timeline.see_failure(&self.op);
             }
         })
@@ -118,12 +118,6 @@ impl Event {
         self.op.position.wake_when_finished(waker);
     }
 
-    /// Whether the command was submitted to `queue`.
-    #[inline]
-    pub fn is_on(&self, queue: &Queue) -> bool {
-        self.op.position.is_on(queue)
-    }
-
     /// Whether this command is sure to end no later than `other`, by their places in one queue.
     #[inline]
     pub fn precedes(&self, other: &Self) -> bool {
@@ -136,8 +130,8 @@ impl Event {
     /// # Errors
     /// `Unavailable` after a `fork`.
     pub fn fence(&self) -> Result<Option<Arc<dyn Fence>>> {
-        let Position { progress, sequence } = &self.op.position;
-        progress.timeline().map_or(Ok(None), |timeline| timeline.fence(*sequence))
+        let position = &self.op.position;
+        Timeline::of(position).map_or(Ok(None), |timeline| timeline.fence(position.sequence))
     }
 }
 

@@ -8,71 +8,27 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub use crate::track::{Finished, Pending, Position};
-use crate::track::{Handle, Header, Origin, Region};
+use crate::track::{Counted, Handle, Origin, Region};
+pub use crate::track::{Finished, Lessor, Pending, Position, Returned};
 use crate::{Buffer, Pod};
-
-/// Whoever lends memory.
-pub trait Lessor: Send + Sync {
-    /// Takes a lease back. It is called once, by the thread that drops the last handle, under no
-    /// lock of the runtime's, and not in the child of a `fork`. It should not block.
-    fn give_back(self: Arc<Self>, returned: Returned);
-}
-
-/// A lease that has ended, with the commands that may still be using its memory.
-pub struct Returned(pub(crate) Box<Header>);
-
-impl Returned {
-    /// The tag that it was lent with.
-    #[inline]
-    pub fn tag(&self) -> usize {
-        self.0.region.origin.tag
-    }
-
-    /// The commands that may still be using the memory, and the spare for the next lease.
-    pub fn into_parts(mut self) -> (Pending, Spare) {
-        (self.0.region.uses.get_mut().take_pending(), Spare(self.0))
-    }
-
-    /// [`into_parts`](Self::into_parts), giving the commands to `pending` one by one.
-    #[inline(always)]
-    pub fn into_spare(mut self, mut pending: impl FnMut(Position)) -> Spare {
-        while let Some(position) = self.0.region.uses.get_mut().pop_pending() {
-            pending(position);
-        }
-        Spare(self.0)
-    }
-
-    /// Whether no queue still uses the memory, except perhaps the one with this [id](crate::Queue::id).
-    #[inline]
-    pub fn is_idle_except_on(&mut self, queue: usize) -> bool {
-        self.0.region.uses.get_mut().is_idle_except_on(Some(queue))
-    }
-
-    /// Lends `len` elements from the same first byte and with the same tag, behind the commands that
-    /// are pending. These stay where they are, so it is quicker than [`Spare::lend`].
-    ///
-    /// # Safety
-    /// As for `Spare::lend`.
-    #[inline(always)]
-    pub unsafe fn renew<T: Pod>(self, len: usize, lessor: Arc<dyn Lessor>) -> Buffer<T> {
-        let Self(mut header) = self;
-        header.region.uses.get_mut().inherit_all();
-        let start = header.region.range.start;
-        begin(header, start, len, lessor)
-    }
-}
 
 /// The bookkeeping for one lease at a time of one arena. It comes back with the lease, so that the
 /// next needs no heap allocation. It keeps the arena's memory allocated, and dropping it never
 /// blocks.
-pub struct Spare(pub(crate) Box<Header>);
+pub struct Spare(Box<Counted<Region>>);
+
+impl From<Returned> for Spare {
+    #[inline]
+    fn from(returned: Returned) -> Self {
+        Self(returned.0)
+    }
+}
 
 impl Spare {
     /// A spare for leases of the bytes in `arena`.
     pub fn new(arena: &Buffer<u8>) -> Self {
         let origin = Origin { arena: arena.byte_range(), ..Origin::default() };
-        Self(Header::new(Region::new(arena.region.allocation.clone(), 0..0, origin)))
+        Self(Counted::new(Region::new(arena.region.allocation.clone(), 0..0, origin)))
     }
 
     /// Lends `len` elements of the arena, from its byte `offset`. Every use of the lease will follow
@@ -95,24 +51,39 @@ impl Spare {
         lessor: Arc<dyn Lessor>,
         tag: usize,
     ) -> Buffer<T> {
-        let Self(mut header) = self;
-        let Region { origin, uses, .. } = &mut header.region;
+        let Self(mut cell) = self;
+        let Region { origin, uses, .. } = &mut cell.value;
         let start = origin.arena.start + offset;
         origin.tag = tag;
         after.into_iter().for_each(|position| uses.get_mut().inherit(position));
-        begin(header, start, len, lessor)
+        begin(cell, start, len, lessor)
+    }
+
+    /// Lends `len` elements from the same first byte and with the same tag as its last lease, behind
+    /// that one's pending commands. These stay where they are, so it is quicker than
+    /// [`lend`](Self::lend).
+    ///
+    /// # Safety
+    /// The spare is made of a [`Returned`] whose pending commands were not taken out. Otherwise as
+    /// for `lend`.
+    #[inline(always)]
+    pub unsafe fn renew<T: Pod>(self, len: usize, lessor: Arc<dyn Lessor>) -> Buffer<T> {
+        let Self(mut cell) = self;
+        cell.value.uses.get_mut().inherit_all();
+        let start = cell.value.range.start;
+        begin(cell, start, len, lessor)
     }
 }
 
 /// Makes the first handle of a new tenant. `start` counts from the start of the allocation.
 #[inline(always)]
 fn begin<T: Pod>(
-    mut header: Box<Header>,
+    mut cell: Box<Counted<Region>>,
     start: usize,
     len: usize,
     lessor: Arc<dyn Lessor>,
 ) -> Buffer<T> {
-    let region = &mut header.region;
+    let region = &mut cell.value;
     region.range = start..start + len * size_of::<T>();
     debug_assert!(region.range.end <= region.origin.arena.end);
     debug_assert!(size_of::<T>() > 0 && start.is_multiple_of(align_of::<T>()));
@@ -121,7 +92,7 @@ fn begin<T: Pod>(
     region.uses.get_mut().forget_mappings();
     // The last lessor was taken when its lease ended, so there is nothing to drop.
     std::mem::forget(region.origin.lessor.replace(lessor));
-    Buffer::view(Handle::new(header), start, len)
+    Buffer::view(Handle::new(cell), start, len)
 }
 
 /// Each spare counts through a range of its own, which saves an atomic operation per lease.
@@ -134,12 +105,6 @@ fn next_tenant(last: u64) -> u64 {
         return NEXT_RANGE.fetch_add(RANGE, Ordering::Relaxed);
     }
     last + 1
-}
-
-impl fmt::Debug for Returned {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Returned").field("tag", &self.tag()).finish_non_exhaustive()
-    }
 }
 
 impl fmt::Debug for Spare {

@@ -1,13 +1,13 @@
 //! The host's direct access to pinned memory.
 
 use std::fmt;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 use std::ptr::NonNull;
 use std::time::{Duration, Instant};
 
 use crate::track::{Block, Claim, Handle, Mode, Patience, Position, pinned_ptr};
 use crate::wait::block_on_until;
-use crate::{Buffer, ErrorKind, Place, Pod, Result, require};
+use crate::{ErrorKind, Place, Pod, Result, require};
 
 /// A pinned buffer's elements, as a slice.
 ///
@@ -40,17 +40,27 @@ unsafe impl<T: Send + Sync> Send for Mapping<T> {}
 unsafe impl<T: Sync> Sync for Mapping<T> {}
 
 impl<T: Pod> Mapping<T> {
-    pub(crate) fn now(buffer: &Buffer<T>, mode: Mode, patience: Patience) -> Result<Self> {
-        Self::attempt(buffer, mode, patience)?.map_err(|_| ErrorKind::WouldBlock.into())
+    pub(crate) fn now(
+        region: &Handle,
+        bytes: Range<usize>,
+        mode: Mode,
+        patience: Patience,
+    ) -> Result<Self> {
+        Self::attempt(region, bytes, mode, patience)?.map_err(|_| ErrorKind::WouldBlock.into())
     }
 
-    pub(crate) fn within(buffer: &Buffer<T>, mode: Mode, timeout: Duration) -> Result<Self> {
-        block_on_until(Self::later(buffer, mode), Instant::now().checked_add(timeout))?
+    pub(crate) fn within(
+        region: &Handle,
+        bytes: Range<usize>,
+        mode: Mode,
+        timeout: Duration,
+    ) -> Result<Self> {
+        block_on_until(Self::later(region, bytes, mode), Instant::now().checked_add(timeout))?
     }
 
-    pub(crate) async fn later(buffer: &Buffer<T>, mode: Mode) -> Result<Self> {
+    pub(crate) async fn later(region: &Handle, bytes: Range<usize>, mode: Mode) -> Result<Self> {
         loop {
-            let conflict = match Self::attempt(buffer, mode, Patience::Poll)? {
+            let conflict = match Self::attempt(region, bytes.clone(), mode, Patience::Poll)? {
                 Ok(mapping) => return Ok(mapping),
                 Err(conflict) => conflict,
             };
@@ -58,40 +68,43 @@ impl<T: Pod> Mapping<T> {
         }
     }
 
-    /// Maps the buffer, or returns the command that is in the way.
+    /// Maps the bytes, or returns the command that is in the way.
     fn attempt(
-        buffer: &Buffer<T>,
+        region: &Handle,
+        bytes: Range<usize>,
         mode: Mode,
         patience: Patience,
     ) -> Result<Result<Self, Position>> {
+        let span = region.span(bytes);
         // Refused even where it could work, so that what runs on the CPU runs on a GPU.
-        require!(buffer.place() == Place::Pinned, "only pinned memory can be mapped");
-        let span = buffer.span();
+        require!(span.place() == Place::Pinned, "only pinned memory can be mapped");
         let first = pinned_ptr(&span).cast::<T>();
         require!(first.is_aligned(), "the memory is misaligned for {}", std::any::type_name::<T>());
-        let mut uses = match buffer.region.claim(mode, None, patience)? {
+        let mut uses = match region.claim(mode, None, patience)? {
             Claim::Granted(uses) => uses,
             Claim::Behind(conflict) => return Ok(Err(conflict)),
         };
         Block::check_undamaged(&span)?;
         uses.map(mode);
-        let elements = NonNull::slice_from_raw_parts(first, buffer.len());
-        Ok(Ok(Self { region: buffer.region.clone(), elements }))
+        let elements = NonNull::slice_from_raw_parts(first, span.len() / size_of::<T>());
+        Ok(Ok(Self { region: region.clone(), elements }))
     }
 }
 
-pub(crate) fn borrow_if_idle<T: Pod>(buffer: &mut Buffer<T>) -> Option<&mut [T]> {
-    let span = buffer.span();
+pub(crate) fn borrow_if_idle<T: Pod>(region: &mut Handle, bytes: Range<usize>) -> Option<&mut [T]> {
+    let span = region.span(bytes);
     let first = span.host_ptr()?.cast::<T>();
     // A back end that wraps another, to trace it or to inject faults, has to see every copy.
     let is_idle = first.is_aligned()
-        && buffer.device().backend().inner().is_none()
-        && buffer.region.get_mut().is_some()
-        && matches!(buffer.region.claim(Mode::Write, None, Patience::Poll), Ok(Claim::Granted(_)))
+        && region.allocation.device.state.backend.inner().is_none()
+        && region.get_mut().is_some()
+        && matches!(region.claim(Mode::Write, None, Patience::Poll), Ok(Claim::Granted(_)))
         && Block::check_undamaged(&span).is_ok();
     // SAFETY: the host can address the elements. No command uses them, and none can be made while
     // their only handle is borrowed.
-    is_idle.then(|| unsafe { NonNull::slice_from_raw_parts(first, buffer.len()).as_mut() })
+    is_idle.then(|| unsafe {
+        NonNull::slice_from_raw_parts(first, span.len() / size_of::<T>()).as_mut()
+    })
 }
 
 impl<T> Deref for Mapping<T> {
@@ -124,7 +137,7 @@ impl<T: Pod> DerefMut for MappingMut<T> {
 impl<T> Drop for Mapping<T> {
     fn drop(&mut self) {
         // After a fork, the lock may be held by a thread that no longer exists.
-        if self.region.allocation.device.process().is_current() {
+        if self.region.allocation.device.state.process.is_current() {
             self.region.uses.lock().unmap();
         }
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::track::Deferred;
+use crate::track::{Deferred, HeldKernel, NamedKernel};
 use crate::{Device, Grid, LaunchBuilder, Result, backend};
 
 /// Code loaded on a device. It stays loaded for as long as a kernel or a command uses it.
@@ -19,9 +19,14 @@ impl Module {
     /// # Errors
     /// `InvalidInput` if there is none.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
-        let backend = self.device.reaper().guard(self.device.call(|_| self.backend.kernel(name))?);
-        let kernel = Arc::new(NamedKernel { backend, module: self.clone(), name: name.into() });
-        Ok(Kernel(Arc::new(UserHold(kernel))))
+        let state = &self.device.state;
+        let kernel = NamedKernel {
+            backend: state.reaper.guard(state.call(|_| self.backend.kernel(name))?),
+            _module: self.backend.clone(),
+            device: self.device.clone(),
+            name: name.into(),
+        };
+        Ok(Kernel(Arc::new(HeldKernel(Arc::new(kernel)))))
     }
 
     /// The compiled form, to cache and later [load](Device::load).
@@ -29,7 +34,7 @@ impl Module {
     /// # Errors
     /// `Unsupported` if the driver does not give it out.
     pub fn binary(&self) -> Result<Vec<u8>> {
-        self.device.call(|_| self.backend.binary())
+        self.device.state.call(|_| self.backend.binary())
     }
 }
 
@@ -37,7 +42,7 @@ impl Module {
 impl Module {
     /// Wraps a module that `device`'s back end has made.
     pub fn new(device: &Device, backend: Box<dyn backend::Module>) -> Self {
-        Self { backend: Arc::new(device.reaper().guard(backend)), device: device.clone() }
+        Self { backend: Arc::new(device.state.reaper.guard(backend)), device: device.clone() }
     }
 
     /// The back end's module as its own type.
@@ -51,28 +56,13 @@ impl Module {
 
 /// An entry point of a [`Module`]. Any number of threads may launch it at once.
 #[derive(Clone)]
-pub struct Kernel(Arc<UserHold>);
-
-/// What the user's handles and commands share. Launches in flight hold only the kernel itself.
-struct UserHold(Arc<NamedKernel>);
-
-impl Drop for UserHold {
-    fn drop(&mut self) {
-        self.0.module.device.recycler().begin_generation();
-    }
-}
-
-pub(crate) struct NamedKernel {
-    backend: Deferred<dyn backend::Kernel>,
-    module: Module,
-    name: Box<str>,
-}
+pub struct Kernel(Arc<HeldKernel>);
 
 impl Kernel {
     /// Starts to describe a launch.
     #[inline]
     pub fn launch(&self, grid: Grid) -> LaunchBuilder {
-        LaunchBuilder::new(self, grid)
+        LaunchBuilder::new(self.0.clone(), grid)
     }
 
     /// Its name in the module.
@@ -83,7 +73,7 @@ impl Kernel {
     /// The device that it runs on.
     #[inline]
     pub fn device(&self) -> &Device {
-        &self.loaded().module.device
+        &self.loaded().device
     }
 
     /// The back end's kernel as its own type.
@@ -96,18 +86,8 @@ impl Kernel {
     }
 
     #[inline]
-    pub(crate) fn loaded(&self) -> &Arc<NamedKernel> {
+    fn loaded(&self) -> &NamedKernel {
         &self.0.0
-    }
-}
-
-impl backend::LoadedKernel for NamedKernel {
-    fn name(&self) -> &str {
-        &self.name
-    }
-
-    fn backend(&self) -> &dyn backend::Kernel {
-        &*self.backend
     }
 }
 
@@ -120,11 +100,5 @@ impl fmt::Debug for Module {
 impl fmt::Debug for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.loaded().fmt(f)
-    }
-}
-
-impl fmt::Debug for NamedKernel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Kernel({} on {})", self.name, self.module.device)
     }
 }

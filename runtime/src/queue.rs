@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::command::copy::check_lengths;
-use crate::track::{Patience, Request, Timeline};
+use crate::track::{Request, Timeline};
 use crate::{
     Buffer, Command, Device, Error, ErrorKind, Event, Pod, Rect, Result, backend, transfer,
 };
@@ -18,8 +18,7 @@ pub struct Queue(Arc<OpenQueue>);
 
 struct OpenQueue {
     timeline: Arc<Timeline>,
-    /// Whether others put work on the native queue too.
-    is_adopted: bool,
+    device: Device,
 }
 
 impl Drop for OpenQueue {
@@ -30,15 +29,15 @@ impl Drop for OpenQueue {
 
 impl Queue {
     pub(crate) fn new(device: &Device, backend: Box<dyn backend::Queue>, is_adopted: bool) -> Self {
-        let timeline = Timeline::new(device.clone(), backend);
-        device.register(&timeline);
-        Self(Arc::new(OpenQueue { timeline, is_adopted }))
+        let timeline = Timeline::new(&device.state, backend, is_adopted);
+        device.state.register(Arc::<Timeline>::downgrade(&timeline));
+        Self(Arc::new(OpenQueue { timeline, device: device.clone() }))
     }
 
     /// The device that it runs on.
     #[inline]
     pub fn device(&self) -> &Device {
-        self.0.timeline.device()
+        &self.0.device
     }
 
     /// Submits a command, without waiting for it. The queue keeps the command's memory and code
@@ -63,11 +62,7 @@ impl Queue {
     /// As for [`submit`](Self::submit); or `Cancelled` if one of the events is known to have failed.
     #[inline]
     pub fn submit_after(&self, command: &Command, events: &[Event]) -> Result<Event> {
-        let submitted = command.submit_to(&self.0.timeline, events);
-        if command.shares_words() {
-            crate::shared::watch_for_failure(command.steps(), &submitted);
-        }
-        submitted.map(Event::new)
+        command.0.submit_to(&self.0.timeline, events)
     }
 
     /// Copies a slice into a buffer of the same length. The slice is free again on return.
@@ -79,7 +74,7 @@ impl Queue {
     /// # Errors
     /// `InvalidInput` if the lengths differ; otherwise as for [`submit`](Self::submit).
     pub fn write<T: Pod>(&self, from: &[T], to: &Buffer<T>) -> Result<Event> {
-        transfer::write(self, from, to)
+        transfer::write(&self.0.timeline, from, to)
     }
 
     /// Copies a buffer into a slice of the same length, and blocks until that is done. Up to 64 KiB
@@ -91,7 +86,7 @@ impl Queue {
     /// `InvalidInput` if the lengths differ; the failure of a command that was to write the
     /// buffer; otherwise as for [`submit`](Self::submit).
     pub fn read<T: Pod>(&self, from: &Buffer<T>, to: &mut [T]) -> Result<()> {
-        transfer::read(self, from, to)
+        transfer::read(&self.0.timeline, from, to)
     }
 
     /// [`read`](Self::read), into a new vector.
@@ -123,7 +118,7 @@ impl Queue {
     /// # Errors
     /// As for `Command::copy_2d` and [`submit`](Self::submit).
     pub fn copy_2d<T: Pod>(&self, from: &Buffer<T>, to: &Buffer<T>, rect: Rect) -> Result<Event> {
-        transfer::copy_2d(self, from, to, rect)
+        transfer::copy_2d(&self.0.timeline, from, to, rect)
     }
 
     /// Submits a [`Command::fill`].
@@ -151,19 +146,6 @@ impl Queue {
     /// As for that event.
     pub fn finish(&self) -> Result<()> {
         self.mark()?.wait()
-    }
-
-    /// Blocks for what others have put on an adopted queue, whose uses of memory we cannot know.
-    pub(crate) fn wait_for_native_work(&self) -> Result<()> {
-        if self.0.is_adopted {
-            Request::default().submit_to(&self.0.timeline)?.position.advance(Patience::Block)?;
-        }
-        Ok(())
-    }
-
-    #[inline]
-    pub(crate) fn timeline(&self) -> &Timeline {
-        &self.0.timeline
     }
 }
 

@@ -21,13 +21,13 @@ pub struct SharedWords {
 
 impl SharedWords {
     pub(crate) fn alloc(device: &Device, len: usize) -> Result<Self> {
-        if device.properties().sharing == Sharing::None {
+        if device.state.properties.sharing == Sharing::None {
             let message =
                 format!("{device} has no memory that the host and a running kernel share");
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let bytes = byte_len::<u32>(len)?;
-        let memory = device.call(|backend| backend.alloc_shared(bytes.max(1)))?;
+        let memory = device.state.call(|backend| backend.alloc_shared(bytes.max(1)))?;
         // SAFETY: `backend::Device` promises this of shared memory.
         Ok(unsafe { Self::adopt(device, memory, len) })
     }
@@ -67,7 +67,7 @@ impl SharedWords {
     /// `memory` is of the type that `device`'s back end uses. It has an aligned host address with
     /// `len` initialised words, which the host may use while kernels do.
     pub unsafe fn adopt(device: &Device, memory: Box<dyn Memory>, len: usize) -> Self {
-        let block = Block::new(device.reaper().guard(memory), Place::Pinned);
+        let block = Block::new(device.state.reaper.guard(memory), Place::Pinned);
         // SAFETY: the caller's promise.
         Self { span: unsafe { block.span(0..len * size_of::<u32>()) }, device: device.clone() }
     }

@@ -91,9 +91,10 @@ fn a_tenant_follows_the_last_one(fixture: &Fixture) -> Verdict {
     first.copy(&lease, &copy)?;
     drop(lease);
 
-    let returned = arena.returns.try_recv().map_err(|_| failure("the lease did not come back"))?;
+    let mut returned =
+        arena.returns.try_recv().map_err(|_| failure("the lease did not come back"))?;
     // SAFETY: the slot has come back, with these uses pending.
-    let lease = unsafe { arena.lend(1, 3, returned.into_parts().0) };
+    let lease = unsafe { arena.lend(1, 3, returned.take_pending().collect()) };
     stall.holds_back(&second.fill(&lease.slice(..2)?, 2)?)?;
     stall.release()?;
     holds(&second, &lease, &[2, 2, 1])?;

@@ -38,6 +38,22 @@ fn a_large_slice_never_reaches_the_driver_as_pageable_memory() {
 }
 
 #[test]
+fn a_large_file_never_reaches_the_driver_as_pageable_memory() {
+    isolated(|| {
+        with_device(|driver, device| {
+            // Its period divides no piece, so one that lands in the wrong place shows.
+            let bytes = Vec::from_iter(0..251u8).repeat(90_000);
+            let mut file = tempfile::tempfile()?;
+            std::io::Write::write_all(&mut file, &bytes)?;
+            let buffer = device.read_file::<u8>(&file, 1, bytes.len() - 1)?;
+            assert!(device.queue()?.read_to_vec(&buffer)? == bytes[1..]);
+            assert_eq!(driver.pageable_bytes(), 0);
+            Ok(())
+        });
+    });
+}
+
+#[test]
 fn a_copy_between_pinned_buffers_does_not_block() {
     isolated(|| {
         with_device(|driver, device| {

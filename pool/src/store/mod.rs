@@ -319,10 +319,10 @@ impl Store {
     }
 
     #[inline(never)]
-    pub(crate) fn give_back(&mut self, returned: Returned) {
+    pub(crate) fn give_back(&mut self, mut returned: Returned) {
         let id = returned.tag() as BlockId;
-        let spare = returned.into_spare(|position| self.heap.add_use(id, position));
-        self.segments[self.heap[id].segment].spares.push(spare);
+        returned.take_pending().for_each(|position| self.heap.add_use(id, position));
+        self.segments[self.heap[id].segment].spares.push(returned.into());
         self.unparks += UNPARKS_EARNED;
         self.heap.give_back(id);
     }

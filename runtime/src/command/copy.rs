@@ -1,25 +1,26 @@
 //! Copies, plain and pitched.
 
-use super::Command;
 use super::draft::Draft;
 use super::fill::upload;
+use super::prepared::Prepared;
 use crate::backend::{Span, Work};
 use crate::track::{Staging, write_pinned};
 use crate::{Access, Buffer, Error, ErrorKind, Place, Pod, Rect, Result, require};
 
-pub(super) fn rows<T: Pod>(
+pub(crate) fn rows<T: Pod>(
     from: &Buffer<T>,
     to: &Buffer<T>,
     rect: Rect,
     is_image: bool,
-) -> Result<Command> {
+) -> Result<Prepared> {
     let image = is_image.then(|| Box::new(to.span()));
     let (near, far) = match to.place() {
         Place::Pinned => (from.device(), to.device()),
         _ => (to.device(), from.device()),
     };
-    if !near.reaches(far) {
-        let message = format!("{near} cannot reach {} in one command", near.describe_other(far));
+    if !near.state.reaches(&far.state) {
+        let message =
+            format!("{near} cannot reach {} in one command", near.state.describe_other(&far.state));
         return Err(Error::new(ErrorKind::Unsupported, message));
     }
     let (from_len, to_len) = extents(rect, from.len(), to.len())?;
@@ -44,12 +45,12 @@ pub(super) fn rows<T: Pod>(
     Ok(command)
 }
 
-pub(super) fn write<T: Pod>(from: &[T], to: &Buffer<T>) -> Result<Command> {
+pub(super) fn write<T: Pod>(from: &[T], to: &Buffer<T>) -> Result<Prepared> {
     check_lengths(from.len(), to.len())?;
     match to.byte_len() {
         ..=Staging::SMALL => upload(bytemuck::cast_slice(from).into(), to),
         // SAFETY: the memory is fresh, and has the buffer's size.
-        bytes => unsafe { write_through(from, to.device().alloc_pinned_span(bytes)?, to) },
+        bytes => unsafe { write_through(from, to.device().state.alloc_pinned_span(bytes)?, to) },
     }
 }
 
@@ -59,7 +60,7 @@ pub(crate) unsafe fn write_through<T: Pod>(
     from: &[T],
     staged: Span,
     to: &Buffer<T>,
-) -> Result<Command> {
+) -> Result<Prepared> {
     // SAFETY: the caller's promise.
     unsafe { write_pinned(bytemuck::cast_slice(from), &staged) };
     let mut draft = Draft::new(to.device());
@@ -68,7 +69,7 @@ pub(crate) unsafe fn write_through<T: Pod>(
 }
 
 /// Copies into staging memory of the same size.
-pub(crate) fn download<T: Pod>(from: &Buffer<T>, to: Span) -> Result<Command> {
+pub(crate) fn download<T: Pod>(from: &Buffer<T>, to: Span) -> Result<Prepared> {
     let mut draft = Draft::new(from.device());
     let from = draft.track(from, Access::Read);
     draft.finish(copy_work(from, to, None))

@@ -1,32 +1,14 @@
 //! A command in the making, which collects the regions that it uses.
 
-use std::cell::RefCell;
-use std::mem::ManuallyDrop;
-use std::ops::{Deref, DerefMut};
-
-use super::plan::Plan;
-use super::{Body, Command, Owner};
+use super::declarations::RecycledDeclarations;
+use super::prepared::{Body, Owner, Prepared};
 use crate::backend::{Span, Work};
-use crate::primitive::per_thread;
 use crate::track::{Handle, Mode};
 use crate::{Access, Buffer, Device, Error, ErrorKind, Pod, Result, SharedWords};
 
 pub(super) struct Draft {
     pub(super) owner: Owner,
     pub(super) declared: RecycledDeclarations,
-}
-
-/// What has been declared of a command.
-#[derive(Clone, Default)]
-pub(super) struct Declarations {
-    /// Once it is bound: in the order of locking, and without repeats.
-    pub(super) regions: Vec<(Handle, Mode)>,
-    /// Whether it shares words with the host, and so may run until the host says stop.
-    pub(super) may_stall: bool,
-    /// For a launch, until it is bound.
-    pub(super) plan: Plan,
-    /// The first mistake, which is kept so that builders can chain.
-    error: Option<Error>,
 }
 
 impl Draft {
@@ -82,16 +64,16 @@ impl Draft {
 
     /// Makes a command of anything but a launch.
     #[inline]
-    pub(super) fn finish(self, work: Option<Work>) -> Result<Command> {
+    pub(super) fn finish(self, work: Option<Work>) -> Result<Prepared> {
         self.check()?;
-        let ready = |work| Body::Ready(self.owner.device().recycler().cell(work));
+        let ready = |work| Body::Ready(self.owner.device().state.recycler.cell(work));
         let body = work.map_or(Body::Empty, ready);
-        Ok(self.into_command(body))
+        Ok(self.into_prepared(body))
     }
 
     /// Call it only after a [`check`](Self::check).
     #[inline]
-    pub(super) fn into_command(self, body: Body) -> Command {
+    pub(super) fn into_prepared(self, body: Body) -> Prepared {
         let Self { owner, mut declared } = self;
         let regions = &mut declared.regions;
         regions.sort_unstable_by_key(|(region, _)| region.key());
@@ -102,67 +84,13 @@ impl Draft {
             }
             is_repeat
         });
-        Command { owner, peer: None, body, declared, parts: None }
+        Prepared { owner, peer: None, body, declared, parts: None }
     }
 }
 
 #[cold]
 fn not_its_own(device: &Device, owner: &Device) -> Error {
-    let message = format!("{device} cannot use memory of {}", device.describe_other(owner));
+    let message =
+        format!("{device} cannot use memory of {}", device.state.describe_other(&owner.state));
     Error::new(ErrorKind::InvalidInput, message)
-}
-
-/// Declarations in a heap cell that passes on to the thread's next command.
-#[derive(Clone)]
-pub(super) struct RecycledDeclarations(ManuallyDrop<Box<Declarations>>);
-
-per_thread! {
-    #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
-    static SPARES: RefCell<Vec<Box<Declarations>>> = RefCell::new(Vec::new());
-}
-
-impl RecycledDeclarations {
-    const MAX_SPARES: usize = 16;
-
-    #[inline]
-    fn new() -> Self {
-        let spare = SPARES.try_with(|spares| spares.borrow_mut().pop());
-        Self(ManuallyDrop::new(spare.ok().flatten().unwrap_or_default()))
-    }
-
-    fn keep(mut declared: Box<Declarations>) {
-        declared.regions.clear();
-        declared.plan.clear();
-        (declared.may_stall, declared.error) = (false, None);
-        _ = SPARES.try_with(|spares| {
-            let mut spares = spares.borrow_mut();
-            if spares.len() < Self::MAX_SPARES {
-                spares.push(declared);
-            }
-        });
-    }
-}
-
-impl Drop for RecycledDeclarations {
-    #[inline]
-    fn drop(&mut self) {
-        // SAFETY: the field is not used again.
-        Self::keep(unsafe { ManuallyDrop::take(&mut self.0) });
-    }
-}
-
-impl Deref for RecycledDeclarations {
-    type Target = Declarations;
-
-    #[inline]
-    fn deref(&self) -> &Declarations {
-        &self.0
-    }
-}
-
-impl DerefMut for RecycledDeclarations {
-    #[inline]
-    fn deref_mut(&mut self) -> &mut Declarations {
-        &mut self.0
-    }
 }

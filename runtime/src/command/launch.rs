@@ -2,14 +2,19 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::draft::{Declarations, Draft};
+use super::Command;
+use super::declarations::Declarations;
+use super::draft::Draft;
 use super::plan::Planned;
-use super::{Body, Command, Owner};
+use super::prepared::{Body, Owner};
 use crate::backend::{Argument, Launch, Value, Work};
-use crate::{Access, Buffer, Device, Grid, Kernel, Pod, Properties, Result, SharedWords, require};
+use crate::track::{DeviceState, HeldKernel};
+use crate::{Access, Buffer, Grid, Pod, Properties, Result, SharedWords, require};
 
-/// A launch in the making, from [`Kernel::launch`]. Arguments are given in the kernel's order.
+/// A launch in the making, from [`Kernel::launch`](crate::Kernel::launch). Arguments are given in
+/// the kernel's order.
 ///
 /// Only the kernel's author knows what it touches, so binding is unsafe:
 ///
@@ -26,8 +31,8 @@ pub struct LaunchBuilder {
 
 impl LaunchBuilder {
     #[inline(always)]
-    pub(crate) fn new(kernel: &Kernel, grid: Grid) -> Self {
-        Self { draft: Draft::of(Owner::Kernel(kernel.clone())), grid }
+    pub(crate) fn new(kernel: Arc<HeldKernel>, grid: Grid) -> Self {
+        Self { draft: Draft::of(Owner::Kernel(kernel)), grid }
     }
 
     /// Adds a buffer argument.
@@ -61,7 +66,7 @@ impl LaunchBuilder {
     /// kernel may still touch only the buffer's own elements.
     pub fn buffer_and_offset<T: Pod>(self, buffer: &Buffer<T>, access: Access) -> Self {
         let (region, alignment) =
-            (&buffer.region.range, buffer.device().properties().argument_alignment);
+            (&buffer.region.range, buffer.device().state.properties.argument_alignment);
         let around = region.start & !(alignment - 1)..region.end;
         let offset = (buffer.byte_range().start - around.start) as u64;
         self.uses(buffer, access)
@@ -119,11 +124,11 @@ impl LaunchBuilder {
         let Declarations { plan, regions, .. } = &mut *draft.declared;
         // SAFETY: a buffer lies within its region. That lies within its allocation, also when its
         // start is rounded down.
-        let work = unsafe { plan.build(kernel, grid, regions) };
+        let work = unsafe { plan.build(&kernel.0, grid, regions) };
         let Work::Launch(launch) = &*work else { unreachable!("a plan makes a launch") };
-        check(launch, kernel.device())?;
+        check(launch, &kernel.0.device.state)?;
         let is_empty = grid.count.contains(&0);
-        Ok(draft.into_command(if is_empty { Body::Empty } else { Body::Ready(work) }))
+        Ok(Command(draft.into_prepared(if is_empty { Body::Empty } else { Body::Ready(work) })))
     }
 
     /// Adds an argument in the allocation of the buffer that was declared last.
@@ -146,8 +151,8 @@ impl LaunchBuilder {
     }
 }
 
-fn check(launch: &Launch, device: &Device) -> Result<()> {
-    check_limits(launch, device.properties())
+fn check(launch: &Launch, device: &Arc<DeviceState>) -> Result<()> {
+    check_limits(launch, &device.properties)
         .and_then(|()| device.call(|_| launch.kernel.backend().check(launch)))
         .map_err(|error| error.context(format_args!("kernel `{}`", launch.kernel.name())))
 }

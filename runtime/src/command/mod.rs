@@ -1,67 +1,30 @@
 //! Work that has been checked and is ready to submit.
 
 pub(crate) mod copy;
+mod declarations;
 mod draft;
 mod fill;
-mod foreign;
-mod launch;
+pub(crate) mod launch;
 mod plan;
+mod prepared;
 mod sequence;
+mod upload;
 
 use std::fmt;
 use std::sync::Arc;
 
-pub use foreign::ForeignBuilder;
-pub use launch::LaunchBuilder;
-
 use self::copy::check_lengths;
-use self::draft::RecycledDeclarations;
-use self::fill::Upload;
-use self::sequence::Part;
-use crate::backend::Work;
-use crate::track::{Op, Request, Timeline};
-use crate::{Buffer, Device, Event, Kernel, Pod, Rect, Result, require};
+use self::draft::Draft;
+use self::prepared::Prepared;
+use crate::backend::{Call, Foreign, Span, Work};
+use crate::{Access, Buffer, Device, Pod, Rect, Result, SharedWords};
 
 /// A copy, a fill, a launch, a foreign call or a sequence of those, with the buffers it uses.
 ///
 /// A command can be submitted any number of times, to any queue of its device. It holds its
 /// buffers until it is dropped, and dropping it does not affect submissions already made.
 #[derive(Clone)]
-pub struct Command {
-    owner: Owner,
-    /// The other device of a copy between peers, whose queues can run it too.
-    peer: Option<Device>,
-    body: Body,
-    declared: RecycledDeclarations,
-    /// For a sequence, the commands that it was made of.
-    parts: Option<Arc<[Part]>>,
-}
-
-/// What a command knows its device by. A launch holds its kernel anyway, which saves it a count.
-#[derive(Clone)]
-enum Owner {
-    Device(Device),
-    Kernel(Kernel),
-}
-
-impl Owner {
-    #[inline]
-    fn device(&self) -> &Device {
-        match self {
-            Self::Device(device) => device,
-            Self::Kernel(kernel) => kernel.device(),
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
-enum Body {
-    /// It only takes a place in the queue.
-    Empty,
-    Ready(Arc<Work>),
-    /// It is staged anew for each submission, so that keeping it keeps no pinned memory.
-    Upload(Arc<Upload>),
-}
+pub struct Command(pub(crate) Prepared);
 
 impl Command {
     /// Copies between buffers of the same length, in any two places.
@@ -79,7 +42,7 @@ impl Command {
     /// # Errors
     /// `InvalidInput` if the rows do not fit; otherwise as for [`copy`](Self::copy).
     pub fn copy_2d<T: Pod>(from: &Buffer<T>, to: &Buffer<T>, rect: Rect) -> Result<Self> {
-        copy::rows(from, to, rect, false)
+        copy::rows(from, to, rect, false).map(Self)
     }
 
     /// [`copy_2d`](Self::copy_2d) into a buffer that holds nothing but those rows. All of it then
@@ -88,7 +51,7 @@ impl Command {
     /// # Errors
     /// As for `copy_2d`.
     pub fn copy_image<T: Pod>(from: &Buffer<T>, to: &Buffer<T>, rect: Rect) -> Result<Self> {
-        copy::rows(from, to, rect, true)
+        copy::rows(from, to, rect, true).map(Self)
     }
 
     /// Writes what `from` holds now into a buffer of the same length. The command keeps a copy of
@@ -97,7 +60,7 @@ impl Command {
     /// # Errors
     /// `InvalidInput` if the lengths differ, or `OutOfMemory`.
     pub fn write<T: Pod>(from: &[T], to: &Buffer<T>) -> Result<Self> {
-        copy::write(from, to)
+        copy::write(from, to).map(Self)
     }
 
     /// Sets every element to `value`.
@@ -105,13 +68,13 @@ impl Command {
     /// # Errors
     /// `InvalidInput` for a read-only buffer.
     pub fn fill<T: Pod>(buffer: &Buffer<T>, value: T) -> Result<Self> {
-        fill::fill(buffer, value)
+        fill::fill(buffer, value).map(Self)
     }
 
     /// Starts to describe a call into a vendor's library, such as cuBLAS or CLBlast, that is
     /// ordered with other commands by the buffers it declares.
     pub fn foreign(device: &Device) -> ForeignBuilder {
-        ForeignBuilder::new(device)
+        ForeignBuilder { spans: Vec::new(), accesses: Vec::new(), draft: Draft::new(device) }
     }
 
     /// Records commands, to be replayed in order as one tracked command that keeps all their
@@ -126,7 +89,7 @@ impl Command {
         device: &Device,
         commands: impl IntoIterator<Item = &'a Self>,
     ) -> Result<Self> {
-        sequence::record(device, commands)
+        sequence::record(device, commands.into_iter().map(|command| &command.0)).map(Self)
     }
 
     /// Replaces commands of a [sequence](Self::sequence), each named by its index among those that
@@ -142,76 +105,101 @@ impl Command {
         &mut self,
         changes: impl IntoIterator<Item = (usize, &'a Self)>,
     ) -> Result<()> {
-        sequence::replace(self, changes)
+        sequence::replace(&mut self.0, changes.into_iter().map(|(index, new)| (index, &new.0)))
     }
 
     /// The device whose queues can run it.
     pub fn device(&self) -> &Device {
-        self.owner.device()
+        self.0.device()
     }
 
     /// What it does, as a back end sees it, for tools that inspect or time the steps. A write of a
     /// slice has none, since it is staged only when it is submitted or recorded.
     pub fn steps(&self) -> &[Work] {
-        match &self.body {
-            Body::Ready(work) => work.steps(),
-            Body::Empty | Body::Upload(_) => &[],
-        }
+        self.0.steps()
     }
 
     /// Whether it uses `buffer` or another view of its region, of which it then holds one
     /// [handle](crate::Buffer::handles). A sequence holds more.
     pub fn holds<T>(&self, buffer: &Buffer<T>) -> bool {
-        let mut regions = self.declared.regions.iter();
+        let mut regions = self.0.declared.regions.iter();
         regions.any(|(region, _)| region.key() == buffer.region.key())
-    }
-
-    #[inline]
-    pub(crate) fn submit_to(&self, queue: &Arc<Timeline>, after: &[Event]) -> Result<Arc<Op>> {
-        self.check_runs_on(queue.device())?;
-        let staged;
-        let work = match &self.body {
-            Body::Empty => None,
-            Body::Ready(work) => Some(work),
-            Body::Upload(upload) => {
-                staged = upload.staged_on(queue)?;
-                Some(&staged)
-            }
-        };
-        let (regions, may_stall) = (&*self.declared.regions, self.declared.may_stall);
-        Request { work, regions, after, may_stall, is_mark: false }.submit_to(queue)
-    }
-
-    #[inline]
-    pub(crate) fn shares_words(&self) -> bool {
-        self.declared.may_stall
-    }
-
-    #[inline]
-    fn check_runs_on(&self, device: &Device) -> Result<()> {
-        require!(
-            self.device() == device || self.peer.as_ref() == Some(device),
-            "{device} cannot run a command for {}",
-            device.describe_other(self.device())
-        );
-        Ok(())
-    }
-}
-
-impl Drop for Command {
-    #[inline]
-    fn drop(&mut self) {
-        // Otherwise a queue still has the work, and gives its cell back when it ends.
-        if let Body::Ready(work) = std::mem::replace(&mut self.body, Body::Empty)
-            && Arc::strong_count(&work) == 1
-        {
-            self.device().recycler().give_back(&mut [Some(work)]);
-        }
     }
 }
 
 impl fmt::Debug for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Command").field("device", self.device()).field("work", &self.body).finish()
+        f.debug_struct("Command")
+            .field("device", self.device())
+            .field("work", &self.0.body)
+            .finish()
+    }
+}
+
+/// A foreign call in the making. [`Call::spans`] gives the buffers back in the order declared.
+#[must_use = "a foreign call does nothing until it is bound and submitted"]
+pub struct ForeignBuilder {
+    spans: Vec<Span>,
+    accesses: Vec<Access>,
+    draft: Draft,
+}
+
+impl ForeignBuilder {
+    /// Declares a buffer.
+    pub fn buffer<T: Pod>(mut self, buffer: &Buffer<T>, access: Access) -> Self {
+        self.draft.declare(buffer, access);
+        self.spans.push(buffer.span());
+        self.accesses.push(access);
+        self
+    }
+
+    /// Declares a buffer with [`Access::Read`].
+    pub fn read<T: Pod>(self, buffer: &Buffer<T>) -> Self {
+        self.buffer(buffer, Access::Read)
+    }
+
+    /// Declares a buffer with [`Access::Write`].
+    pub fn write<T: Pod>(self, buffer: &Buffer<T>) -> Self {
+        self.buffer(buffer, Access::Write)
+    }
+
+    /// Declares a buffer with [`Access::Update`].
+    pub fn update<T: Pod>(self, buffer: &Buffer<T>) -> Self {
+        self.buffer(buffer, Access::Update)
+    }
+
+    /// Declares words that the host shares with the running work.
+    pub fn shared_words(mut self, words: &SharedWords) -> Self {
+        self.spans.push(self.draft.share(words));
+        self.accesses.push(Access::Untracked);
+        self
+    }
+
+    /// Makes the command, which is then safe to submit.
+    ///
+    /// `call` runs once for each submission, or just once in a [sequence](Command::sequence) that
+    /// the driver records. On the CPU it runs on the queue's thread. Elsewhere it runs in the
+    /// submitting thread, while other submissions to that queue wait. It is kept until the work
+    /// has ended. If it returns an error or panics, the command has failed.
+    ///
+    /// # Errors
+    /// `InvalidInput` for another device's buffer.
+    ///
+    /// # Safety
+    /// - `call` enqueues only on the queue it is given, or joins other work back into that queue.
+    /// - Whatever the buffers hold, that work stays within them and uses each only as declared.
+    /// - Anything else that the work uses stays valid until it has ended.
+    pub unsafe fn bind(
+        self,
+        call: impl Fn(&Call<'_>) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<Command> {
+        let foreign = Foreign::new(Arc::new(call), self.spans, self.accesses);
+        self.draft.finish(Some(Work::Foreign(foreign))).map(Command)
+    }
+}
+
+impl fmt::Debug for ForeignBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ForeignBuilder").field("spans", &self.spans).finish_non_exhaustive()
     }
 }

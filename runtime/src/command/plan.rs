@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::backend::{Argument, Launch, Span, Work};
-use crate::track::{Handle, Mode};
-use crate::{Access, Grid, Kernel};
+use crate::track::{Handle, Mode, NamedKernel};
+use crate::{Access, Grid};
 
 /// It names buffers by their regions, so that [`build`](Self::build) can reuse the references that
 /// a finished launch has to their allocations.
@@ -42,12 +42,11 @@ impl Plan {
     #[inline]
     pub(super) unsafe fn build(
         &mut self,
-        kernel: &Kernel,
+        kernel: &Arc<NamedKernel>,
         grid: Grid,
         regions: &[(Handle, Mode)],
     ) -> Arc<Work> {
-        let (spare, generation) = kernel.device().recycler().launch();
-        let kernel = kernel.loaded();
+        let (spare, generation) = kernel.device.state.recycler.launch();
         let mut work =
             spare.unwrap_or_else(|| Arc::new(Work::Launch(Launch::new(kernel.clone(), grid))));
         let Some(Work::Launch(launch)) = Arc::get_mut(&mut work) else {

@@ -5,29 +5,21 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::draft::Draft;
-use super::{Body, Command};
+use super::prepared::{Body, Part, Prepared};
 use crate::backend::{Recorded, Sequence, Work};
 use crate::track::Staging;
 use crate::{Device, Error, ErrorKind, Result};
 
-/// One of the commands that a sequence was made of. Its body is never an upload.
-#[derive(Clone)]
-pub(super) struct Part {
-    command: Command,
-    /// See [`Sequence::revisions`].
-    revision: u64,
-}
-
 pub(super) fn record<'a>(
     device: &Device,
-    commands: impl IntoIterator<Item = &'a Command>,
-) -> Result<Command> {
+    commands: impl IntoIterator<Item = &'a Prepared>,
+) -> Result<Prepared> {
     assemble(device, prepare(device, commands.into_iter().collect(), 0)?, None)
 }
 
 pub(super) fn replace<'a>(
-    sequence: &mut Command,
-    changes: impl IntoIterator<Item = (usize, &'a Command)>,
+    sequence: &mut Prepared,
+    changes: impl IntoIterator<Item = (usize, &'a Prepared)>,
 ) -> Result<()> {
     static REVISIONS: AtomicU64 = AtomicU64::new(1);
     let invalid = |message: String| Error::new(ErrorKind::InvalidInput, message);
@@ -43,26 +35,20 @@ pub(super) fn replace<'a>(
         let old = parts.get_mut(index).ok_or_else(|| {
             invalid(format!("a sequence of {count} commands has no command {index}"))
         })?;
-        keeps_shape &= old.steps().len() == new.steps().len()
-            && old.steps().iter().zip(new.steps()).all(is_alike);
+        let (before, after) = (old.command.steps(), new.command.steps());
+        keeps_shape &= before.len() == after.len() && before.iter().zip(after).all(is_alike);
         *old = new;
     }
     let recording = recorded(sequence)
-        .filter(|_| keeps_shape && sequence.device().backend().updates_recordings());
+        .filter(|_| keeps_shape && sequence.device().state.backend.updates_recordings());
     *sequence = assemble(sequence.device(), parts, recording)?;
     Ok(())
 }
 
-fn recorded(command: &Command) -> Option<Recorded> {
+fn recorded(command: &Prepared) -> Option<Recorded> {
     let Body::Ready(work) = &command.body else { return None };
     let Work::Sequence(sequence) = &**work else { return None };
     sequence.recorded().cloned()
-}
-
-impl Part {
-    fn steps(&self) -> &[Work] {
-        self.command.steps()
-    }
 }
 
 /// Whether two steps differ at most in values, grids and buffers.
@@ -75,15 +61,15 @@ fn is_alike(steps: (&Work, &Work)) -> bool {
 }
 
 /// Checks commands, and gives the uploads among them one lasting block of pinned memory.
-fn prepare(device: &Device, commands: Vec<&Command>, revision: u64) -> Result<Vec<Part>> {
+fn prepare(device: &Device, commands: Vec<&Prepared>, revision: u64) -> Result<Vec<Part>> {
     let mut bytes = 0;
     for command in &commands {
-        command.check_runs_on(device)?;
+        command.check_runs_on(&device.state)?;
         if let Body::Upload(upload) = &command.body {
             bytes += Staging::footprint(upload.len());
         }
     }
-    let pinned = (bytes > 0).then(|| device.alloc_pinned_span(bytes)).transpose()?;
+    let pinned = (bytes > 0).then(|| device.state.alloc_pinned_span(bytes)).transpose()?;
     let mut offset = 0;
     let parts = commands.into_iter().cloned().map(|mut command| {
         if let (Body::Upload(upload), Some(pinned)) = (&command.body, &pinned) {
@@ -104,7 +90,7 @@ fn assemble(
     device: &Device,
     mut parts: Vec<Part>,
     mut recording: Option<Recorded>,
-) -> Result<Command> {
+) -> Result<Prepared> {
     let mut draft = Draft::new(device);
     let (mut steps, mut revisions) = (Vec::new(), Vec::new());
     for part in &mut parts {
@@ -113,13 +99,14 @@ fn assemble(
         }
         draft.declared.regions.extend_from_slice(&part.command.declared.regions);
         draft.declared.may_stall |= part.command.declared.may_stall;
-        steps.extend_from_slice(part.steps());
+        steps.extend_from_slice(part.command.steps());
         revisions.resize(steps.len(), part.revision);
     }
     if recording.is_none() && !steps.is_empty() {
         // SAFETY: each step was checked as a command of this device, and is kept with the recording.
-        let recorded = device.call(|backend| unsafe { backend.record(&steps) })?;
-        recording = recorded.map(|recorded| Arc::new(device.reaper().guard(recorded)) as Recorded);
+        let recorded = device.state.call(|backend| unsafe { backend.record(&steps) })?;
+        recording =
+            recorded.map(|recorded| Arc::new(device.state.reaper.guard(recorded)) as Recorded);
     }
     let work =
         (!steps.is_empty()).then(|| Work::Sequence(Sequence::new(steps, revisions, recording)));

@@ -15,11 +15,11 @@ use super::failures::Failures;
 use super::op::{Op, Outcome};
 use super::position::{Patience, Position, Progress};
 use super::recycle::MAX_SPARES;
-use super::{damage, outcome};
+use super::{DeviceState, damage, outcome};
 use crate::backend::Fence;
 use crate::primitive::drop_each;
 use crate::wait::{SpinLock, blocking};
-use crate::{Device, ErrorKind, Result};
+use crate::{ErrorKind, Result};
 
 /// How many commands are retired under one hold of the lock.
 const BATCH: usize = 32;
@@ -29,7 +29,7 @@ pub(super) type Fences = SmallVec<[(u64, Arc<dyn Fence>); BATCH]>;
 
 /// What the threads that submit to a queue share with those that retire its commands.
 pub(super) struct InFlight {
-    pub(super) device: Device,
+    pub(super) device: Arc<DeviceState>,
     pub(super) progress: Arc<Progress>,
     lists: SpinLock<Lists>,
 }
@@ -69,7 +69,7 @@ struct Released {
 }
 
 impl InFlight {
-    pub(super) fn new(device: Device, progress: Arc<Progress>) -> Self {
+    pub(super) fn new(device: Arc<DeviceState>, progress: Arc<Progress>) -> Self {
         Self { device, progress, lists: SpinLock::default() }
     }
 
@@ -216,7 +216,7 @@ impl InFlight {
         self.progress.set_retired(retired + count as u64);
         drop(lists);
 
-        self.device.recycler().give_back(&mut works[..count]);
+        self.device.recycler.give_back(&mut works[..count]);
         if let Some(Released { entries, ops, errors }) = released {
             drop_each(entries);
             drop_each(ops);

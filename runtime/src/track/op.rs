@@ -39,8 +39,8 @@ impl Op {
 
 /// The commands that one has to follow, other than by its place in the queue.
 pub(super) struct Parents {
-    /// The child's own queue.
-    pub(super) queue: Arc<Progress>,
+    /// That of the child's own queue.
+    pub(super) progress: Arc<Progress>,
     /// The last that it follows on each other queue.
     pub(super) waits: Vec<Position>,
     /// Those that the user named, whose failure cancels the child.
@@ -64,10 +64,10 @@ impl Submitter for Parents {
         {
             return Ok(());
         }
-        if self.queue.retired() < sequence - 1
-            && let Some(timeline) = self.queue.timeline()
+        if self.progress.retired() < sequence - 1
+            && let Some(queue) = self.progress.queue()
         {
-            timeline.advance(sequence - 1, Patience::Block)?;
+            queue.advance(sequence - 1, Patience::Block)?;
         }
         self.waits.iter().try_for_each(|parent| parent.advance(Patience::Block).map(drop))?;
         if let Some(cause) = self.failure() {
@@ -78,7 +78,7 @@ impl Submitter for Parents {
     }
 
     fn enter(&self, run: &mut dyn FnMut()) {
-        reentry::inside(&self.queue, run);
+        reentry::inside(&self.progress, run);
     }
 }
 

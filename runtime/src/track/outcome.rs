@@ -1,16 +1,18 @@
 //! Decides how a command ended, from what its fence, its parents and its inputs say.
 
-use super::Block;
+use std::sync::Arc;
+
 use super::damage::{self, AsOf};
 use super::damage_map::DisplacedErrors;
 use super::entry::Entry;
 use super::op::{Outcome, cancelled_by};
+use super::{Block, DeviceState};
 use crate::backend::Work;
-use crate::{Device, Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// Works out a command's outcome from its fence's, and records what that means for its memory.
 pub(super) fn decide(
-    device: &Device,
+    device: &Arc<DeviceState>,
     entry: &Entry,
     native: &Outcome,
     displaced: &mut DisplacedErrors,
@@ -47,7 +49,7 @@ pub(super) fn decide(
 }
 
 /// A driver may report success for a command that read a failure, or what a lost command left.
-fn check_memory_was_sound(device: &Device, work: &Work) -> Result<()> {
+fn check_memory_was_sound(device: &DeviceState, work: &Work) -> Result<()> {
     damage::check_not_lost(work).map_err(|cause| match device.check() {
         // A peer was lost, and this device goes on.
         Ok(()) => cause.with_kind(ErrorKind::Failed),
@@ -57,7 +59,7 @@ fn check_memory_was_sound(device: &Device, work: &Work) -> Result<()> {
 }
 
 #[cold]
-fn lose(device: &Device, entry: &Entry, cause: &Error) -> Error {
+fn lose(device: &Arc<DeviceState>, entry: &Entry, cause: &Error) -> Error {
     device.note(cause);
     if let Some(work) = &entry.work {
         work.for_each_span(&mut |span, _, _| Block::lose(span, cause));

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::damage::{self, AsOf};
 use super::in_flight::FenceStatus;
 use super::turn::Turn;
-use super::{Mode, Position, Timeline, Uses};
+use super::{Mode, Op, Position, Timeline, Uses};
+use crate::Result;
 use crate::backend::{Fence, Work};
 use crate::wait::SpinLockGuard;
-use crate::{Event, Result};
 
 /// A command's regions, locked, each with how the command uses it.
 pub(super) type Locked<'a> = [(SpinLockGuard<'a, Uses>, Mode)];
@@ -28,7 +28,7 @@ pub(super) enum Route {
 pub(super) fn find(
     turn: &Turn<'_>,
     regions: &Locked<'_>,
-    after: &[Event],
+    after: &[&Arc<Op>],
 ) -> Result<Vec<Position>> {
     let (own, mut waits) = (&turn.in_flight.progress, Vec::<Position>::new());
     let mut add = |parent: Position| {
@@ -41,7 +41,7 @@ pub(super) fn find(
         uses.check_unmapped(*mode)?;
         uses.conflicts(*mode, Some(own)).for_each(&mut add);
     }
-    for position in after.iter().map(|event| &event.op().position) {
+    for position in after.iter().map(|op| &op.position) {
         if !position.is_finished() && !Arc::ptr_eq(&position.progress, own) {
             add(position.clone());
         }
@@ -63,7 +63,7 @@ pub(super) fn route(
         return Ok(Route::Hold);
     }
     for wait in waits {
-        let Some(other) = wait.progress.timeline() else {
+        let Some(other) = Timeline::of(wait) else {
             if wait.is_finished() {
                 continue;
             }

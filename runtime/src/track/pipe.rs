@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::{Block, Deferred, read_pinned, write_pinned};
 use crate::backend::{self, Fence, Job, Span, Submitter, Work};
 use crate::wait::blocking;
-use crate::{Device, ErrorKind, Result};
+use crate::{ErrorKind, Result};
 
 /// A native queue that no other work holds up, with its pinned memory.
 pub(crate) struct Pipe {
@@ -21,13 +21,10 @@ impl Pipe {
     /// Large enough to reach a bus's full speed, and small enough to stay in the host's cache.
     pub(crate) const PIECE: usize = 2 << 20;
 
-    pub(crate) fn new(device: &Device) -> Result<Self> {
-        let queue = device.reaper().guard(device.call(|backend| backend.queue(false))?);
-        Ok(Self {
-            queue,
-            pinned: device.alloc_pinned_span(2 * Self::PIECE)?,
-            in_flight: VecDeque::new(),
-        })
+    /// # Safety
+    /// `pinned` is two pieces of the queue's device's pinned memory, which nothing else uses.
+    pub(super) unsafe fn new(queue: Deferred<dyn backend::Queue>, pinned: Span) -> Self {
+        Self { queue, pinned, in_flight: VecDeque::new() }
     }
 
     /// # Safety

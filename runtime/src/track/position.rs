@@ -1,5 +1,6 @@
 //! Places in a queue, and the ways to wait until one has been passed.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::pin::Pin;
@@ -8,11 +9,10 @@ use std::task::{Context, Poll, Waker};
 
 use smallvec::SmallVec;
 
-use super::Timeline;
 use crate::primitive::atomic::AtomicU64;
 use crate::primitive::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::wait::{Key, Notifier, SpinLock, WaitQueue, block_on, wake};
-use crate::{Process, Queue, Result};
+use crate::{Process, Result};
 
 /// Whether a call may block.
 #[derive(Clone, Copy, Eq, PartialEq)]
@@ -21,11 +21,20 @@ pub(crate) enum Patience {
     Block,
 }
 
+/// What a queue does for those that it is built on: its positions and its device.
+pub(crate) trait Retire: Any + Send + Sync {
+    /// Retires commands up to `target` or, when polling, as many of them as have ended.
+    fn advance(&self, target: u64, patience: Patience) -> Result<()>;
+
+    /// Retires whatever has ended, and gives back the staging memory.
+    fn reclaim(&self);
+}
+
 /// How far a queue has got. Buffers and events hold this, and so do not keep the queue open.
 pub(crate) struct Progress {
     /// The queue lives while it has commands in flight, since its watcher holds it. A [`HostCopy`]
     /// has no queue.
-    timeline: Weak<Timeline>,
+    queue: Option<Weak<dyn Retire>>,
     process: Process,
     /// The number of the last command that was accepted. It changes only during a turn.
     submitted: AtomicU64,
@@ -38,10 +47,10 @@ pub(crate) struct Progress {
 }
 
 impl Progress {
-    pub(super) fn new(timeline: Weak<Timeline>) -> Arc<Self> {
+    pub(super) fn new(queue: Option<Weak<dyn Retire>>) -> Arc<Self> {
         let (submitted, retired, waiters, watcher_wanted) = Default::default();
         Arc::new(Self {
-            timeline,
+            queue,
             process: Process::current(),
             submitted,
             retired,
@@ -88,8 +97,8 @@ impl Progress {
         !self.waiters.lock().is_empty()
     }
 
-    pub(crate) fn timeline(&self) -> Option<Arc<Timeline>> {
-        self.timeline.upgrade()
+    pub(super) fn queue(&self) -> Option<Arc<dyn Retire>> {
+        self.queue.as_ref()?.upgrade()
     }
 }
 
@@ -106,7 +115,7 @@ pub type Pending = SmallVec<[Position; 2]>;
 impl Position {
     /// A position in no queue, which has been passed.
     pub(crate) fn passed() -> Self {
-        Self { progress: Progress::new(Weak::new()), sequence: 0 }
+        Self { progress: Progress::new(None), sequence: 0 }
     }
 
     /// Whether the command is already known to have ended. This is one load, and may lag by some
@@ -122,13 +131,8 @@ impl Position {
         self.advance(Patience::Poll).unwrap_or(false)
     }
 
-    /// Whether the command was submitted to `queue`.
-    #[inline]
-    pub fn is_on(&self, queue: &Queue) -> bool {
-        self.queue_id() == queue.id()
-    }
-
-    /// Tells its queue from every other for which a position is held. See [`Queue::id`].
+    /// Tells its queue from every other for which a position is held. See
+    /// [`Queue::id`](crate::Queue::id).
     #[inline]
     pub fn queue_id(&self) -> usize {
         Arc::as_ptr(&self.progress).addr()
@@ -160,8 +164,8 @@ impl Position {
     pub(crate) fn advance(&self, patience: Patience) -> Result<bool> {
         if !self.is_finished() {
             self.progress.process.check()?;
-            match self.progress.timeline() {
-                Some(timeline) => timeline.advance(self.sequence, patience)?,
+            match self.progress.queue() {
+                Some(queue) => queue.advance(self.sequence, patience)?,
                 None if patience == Patience::Block => block_on(self.clone())?,
                 None => {}
             }

@@ -6,11 +6,11 @@ use super::damage_map::{DisplacedErrors, is_any_damage};
 use super::entry::{Entry, Extras, Refusal};
 use super::op::{Parents, cancelled_by};
 use super::parents::{self, Route};
-use super::position::Progress;
+use super::position::{Progress, Retire};
 use super::turn::{RETIRE_INTERVAL, Turn};
-use super::{Handle, Mode, Op, Patience, Position, Timeline, damage, watcher};
+use super::{DeviceState, Handle, Mode, Op, Patience, Position, Timeline, damage, watcher};
+use crate::Result;
 use crate::backend::Work;
-use crate::{Device, Event, Result};
 
 /// The plain path locks regions by recursion, so this bounds its stack.
 const MAX_PLAIN_REGIONS: usize = 32;
@@ -21,7 +21,8 @@ pub(crate) struct Request<'a> {
     pub(crate) work: Option<&'a Arc<Work>>,
     /// In the order of locking, without repeats.
     pub(crate) regions: &'a [(Handle, Mode)],
-    pub(crate) after: &'a [Event],
+    /// The commands that the user named as its parents.
+    pub(crate) after: &'a [&'a Arc<Op>],
     /// Whether it can wait for the host, so that waiting for earlier work must not wait for it.
     pub(crate) may_stall: bool,
     pub(crate) is_mark: bool,
@@ -119,9 +120,9 @@ impl Request<'_> {
     }
 
     /// Waits on the host for events that the device cannot wait for, and refuses known failures.
-    fn check_named(&self, device: &Device) -> Result<()> {
-        for op in self.after.iter().map(Event::op) {
-            if let Some(other) = op.position.progress.timeline()
+    fn check_named(&self, device: &DeviceState) -> Result<()> {
+        for op in self.after {
+            if let Some(other) = Timeline::of(&op.position)
                 && !device.reaches(other.device())
             {
                 op.position.advance(Patience::Block)?;
@@ -141,8 +142,8 @@ impl Request<'_> {
             turn.note_followed(&waits);
         }
         let parents = (!waits.is_empty() || !self.after.is_empty()).then(|| {
-            let named = self.after.iter().map(|event| event.op().clone()).collect();
-            Arc::new(Parents { queue: turn.in_flight.progress.clone(), waits, named })
+            let named = self.after.iter().map(|&op| op.clone()).collect();
+            Arc::new(Parents { progress: turn.in_flight.progress.clone(), waits, named })
         });
         let may_stall = self.may_stall;
         let extras = (may_stall || parents.is_some())

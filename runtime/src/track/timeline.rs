@@ -1,20 +1,23 @@
 //! The state behind a [`Queue`](crate::Queue), and the ways to wait for its commands.
 
+use std::any::Any;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, TryLockError};
+use std::sync::{Arc, TryLockError, Weak};
 
 use super::in_flight::{FenceStatus, Fences, InFlight};
-use super::position::{Patience, Progress};
+use super::position::{Patience, Position, Progress, Retire};
 use super::turn::{Turn, TurnState};
-use super::{Deferred, Op, Staging, reentry};
+use super::{Deferred, DeviceState, Op, Staging, reentry};
 use crate::backend::{self, Fence, Span};
 use crate::primitive::{Mutex, MutexGuard, lock};
 use crate::wait::{SpinLock, blocking};
-use crate::{Device, Place, Result};
+use crate::{Place, Result};
 
 pub(crate) struct Timeline {
     pub(crate) backend: Deferred<dyn backend::Queue>,
+    /// Whether others put work on the native queue too.
+    pub(crate) is_adopted: bool,
     turn: Mutex<TurnState>,
     pub(super) in_flight: InFlight,
     pub(super) staging: SpinLock<Staging>,
@@ -23,18 +26,28 @@ pub(crate) struct Timeline {
 }
 
 impl Timeline {
-    pub(crate) fn new(device: Device, backend: Box<dyn backend::Queue>) -> Arc<Self> {
-        Arc::new_cyclic(|timeline| Self {
-            backend: device.reaper().guard(backend),
+    pub(crate) fn new(
+        device: &Arc<DeviceState>,
+        backend: Box<dyn backend::Queue>,
+        is_adopted: bool,
+    ) -> Arc<Self> {
+        Arc::new_cyclic(|timeline: &Weak<Self>| Self {
+            backend: device.reaper.guard(backend),
+            is_adopted,
             turn: Mutex::new(TurnState::default()),
-            in_flight: InFlight::new(device, Progress::new(timeline.clone())),
+            in_flight: InFlight::new(device.clone(), Progress::new(Some(timeline.clone()))),
             staging: SpinLock::default(),
             is_closed: AtomicBool::new(false),
         })
     }
 
+    /// The queue that a position is in. `None` if it has ended, or is a copy by the host.
+    pub(crate) fn of(position: &Position) -> Option<Arc<Self>> {
+        (position.progress.queue()? as Arc<dyn Any + Send + Sync>).downcast().ok()
+    }
+
     #[inline]
-    pub(crate) fn device(&self) -> &Device {
+    pub(crate) fn device(&self) -> &Arc<DeviceState> {
         &self.in_flight.device
     }
 
@@ -45,7 +58,7 @@ impl Timeline {
 
     /// Lets the watcher end, and the native queue with it, as soon as the work has.
     pub(crate) fn close(&self) {
-        if self.device().process().is_current() {
+        if self.device().process.is_current() {
             self.trim_staging(0);
             self.is_closed.store(true, Relaxed);
             self.progress().watcher_wanted.notify_one();
@@ -81,33 +94,6 @@ impl Timeline {
         Turn { state, backend: &*self.backend, in_flight: &self.in_flight }
     }
 
-    /// Retires commands up to `target` or, when polling, as many of them as have ended.
-    pub(crate) fn advance(&self, target: u64, patience: Patience) -> Result<()> {
-        self.device().process().check()?;
-        if patience == Patience::Block && self.progress().retired() < target {
-            reentry::check_outside(self.progress())?;
-            // Sleep once, on the last fence. The loop below reads each fence's outcome.
-            if self.progress().retired() + 1 < target {
-                _ = self.fence(target)?.map(|last| blocking(|| last.wait()));
-            }
-        }
-        while let oldest = self.progress().retired() + 1
-            && oldest <= target
-        {
-            let mut fences = Fences::new();
-            self.in_flight.oldest_fences(target, &mut fences);
-            let goes_on = if fences.is_empty() {
-                self.ensure_fenced(oldest, patience)?
-            } else {
-                self.in_flight.retire_fenced(&fences, patience)?
-            };
-            if !goes_on {
-                break;
-            }
-        }
-        Ok(())
-    }
-
     /// Makes sure that a fence covers the command. False if that would block, and may not.
     pub(super) fn ensure_fenced(&self, sequence: u64, patience: Patience) -> Result<bool> {
         loop {
@@ -137,7 +123,7 @@ impl Timeline {
 
     /// The native fence that covers a command, unless the command has been retired.
     pub(crate) fn fence(&self, sequence: u64) -> Result<Option<Arc<dyn Fence>>> {
-        self.device().process().check()?;
+        self.device().process.check()?;
         loop {
             match self.in_flight.fence_status(sequence) {
                 FenceStatus::Retired => return Ok(None),
@@ -150,14 +136,14 @@ impl Timeline {
     }
 
     /// Retires whatever has ended.
-    pub(crate) fn poll(&self) {
+    pub(super) fn poll(&self) {
         // Polling fails only after a fork, when nothing ends any more.
         _ = self.advance(self.progress().submitted(), Patience::Poll);
     }
 
     /// Notes that a caller has been handed the command's failure.
     pub(crate) fn see_failure(&self, op: &Op) {
-        if self.device().process().is_current() {
+        if self.device().process.is_current() {
             self.in_flight.see_failure(op);
         }
     }
@@ -189,7 +175,40 @@ impl Timeline {
     }
 
     /// Gives back all but `keep` chunks of staging memory.
-    pub(crate) fn trim_staging(&self, keep: usize) {
+    pub(super) fn trim_staging(&self, keep: usize) {
         let _chunks = self.staging.lock().trim(keep);
+    }
+}
+
+impl Retire for Timeline {
+    fn advance(&self, target: u64, patience: Patience) -> Result<()> {
+        self.device().process.check()?;
+        if patience == Patience::Block && self.progress().retired() < target {
+            reentry::check_outside(self.progress())?;
+            // Sleep once, on the last fence. The loop below reads each fence's outcome.
+            if self.progress().retired() + 1 < target {
+                _ = self.fence(target)?.map(|last| blocking(|| last.wait()));
+            }
+        }
+        while let oldest = self.progress().retired() + 1
+            && oldest <= target
+        {
+            let mut fences = Fences::new();
+            self.in_flight.oldest_fences(target, &mut fences);
+            let goes_on = if fences.is_empty() {
+                self.ensure_fenced(oldest, patience)?
+            } else {
+                self.in_flight.retire_fenced(&fences, patience)?
+            };
+            if !goes_on {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn reclaim(&self) {
+        self.poll();
+        self.trim_staging(0);
     }
 }

@@ -174,7 +174,7 @@ impl Turn<'_> {
     #[cold]
     fn no_parents(&self) -> Arc<dyn Submitter> {
         Arc::new(Parents {
-            queue: self.in_flight.progress.clone(),
+            progress: self.in_flight.progress.clone(),
             waits: Vec::new(),
             named: Vec::new(),
         })

@@ -7,6 +7,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::position::Retire;
 use super::turn::Turn;
 use super::{Patience, Timeline};
 use crate::primitive::isolate;

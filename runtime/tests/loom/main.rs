@@ -128,11 +128,11 @@ fn a_lease_returns_once_and_its_next_tenant_follows_every_part() {
         drop((head.split_off(1), head));
         reader.join().unwrap();
 
-        let [returned]: [Returned; 1] =
+        let [mut returned]: [Returned; 1] =
             std::mem::take(&mut *returns.0.lock().unwrap()).try_into().unwrap();
-        let (pending, spare) = returned.into_parts();
+        let pending: Pending = returned.take_pending().collect();
         // SAFETY: the lease has come back, with these uses pending.
-        let next = unsafe { spare.lend::<u8>(0, LEN, pending, returns, 0) };
+        let next = unsafe { Spare::from(returned).lend::<u8>(0, LEN, pending, returns, 0) };
         first.fill(&next, 2).unwrap().wait().unwrap();
         assert_eq!(value(&second, &seen).unwrap(), 1);
     });

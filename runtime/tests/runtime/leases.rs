@@ -6,9 +6,9 @@ use hal_runtime::{Buffer, Command, Device, ErrorKind};
 
 use crate::support::*;
 
-struct Desk(Sender<Returned>);
+struct ReturnSender(Sender<Returned>);
 
-impl Lessor for Desk {
+impl Lessor for ReturnSender {
     fn give_back(self: Arc<Self>, returned: Returned) {
         _ = self.0.send(returned);
     }
@@ -17,19 +17,19 @@ impl Lessor for Desk {
 /// Lends the whole of one arena, to one tenant at a time.
 struct Arena {
     bytes: Buffer<u8>,
-    desk: Arc<Desk>,
+    lessor: Arc<ReturnSender>,
     returns: Receiver<Returned>,
 }
 
 impl Arena {
     fn new(device: &Device) -> Self {
-        let (desk, returns) = channel();
-        Self { bytes: device.alloc(8).unwrap(), desk: Arc::new(Desk(desk)), returns }
+        let (lessor, returns) = channel();
+        Self { bytes: device.alloc(8).unwrap(), lessor: Arc::new(ReturnSender(lessor)), returns }
     }
 
     fn lend(&self, spare: Spare, after: Pending) -> Buffer<u8> {
         // SAFETY: the tests lend again only what has been returned, with its pending uses.
-        unsafe { spare.lend(0, 8, after, self.desk.clone(), 42) }
+        unsafe { spare.lend(0, 8, after, self.lessor.clone(), 42) }
     }
 
     fn lend_first(&self) -> Buffer<u8> {
@@ -37,8 +37,9 @@ impl Arena {
     }
 
     fn lend_again(&self) -> Buffer<u8> {
-        let (pending, spare) = self.returns.try_recv().unwrap().into_parts();
-        self.lend(spare, pending)
+        let mut returned = self.returns.try_recv().unwrap();
+        let pending = returned.take_pending().collect();
+        self.lend(returned.into(), pending)
     }
 }
 
@@ -88,7 +89,7 @@ fn a_renewed_lease_starts_where_the_last_did_and_follows_its_readers() {
     let mut returned = arena.returns.try_recv().unwrap();
     assert!(returned.is_idle_except_on(reader.id()) && !returned.is_idle_except_on(other.id()));
     // SAFETY: the arena holds six bytes, and the lease has come back.
-    let next = unsafe { returned.renew::<u8>(6, arena.desk.clone()) };
+    let next = unsafe { Spare::from(returned).renew::<u8>(6, arena.lessor.clone()) };
     let overwritten = other.fill(&next.slice(3..).unwrap(), 9).unwrap();
     assert_fails(overwritten.try_wait(), ErrorKind::WouldBlock, "");
     drop(gate);
