@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
+use std::thread;
 
 use hal_runtime::{Error, Result};
 
@@ -11,6 +12,7 @@ thread_local! {
     /// Whether `WINDOWS` has any, for the check in every operation.
     static IN_LOAN: Cell<bool> = const { Cell::new(false) };
     static WINDOWS: RefCell<Vec<WindowId>> = const { RefCell::new(Vec::new()) };
+    static DEFERRED: RefCell<Vec<Box<dyn FnOnce()>>> = const { RefCell::new(Vec::new()) };
 }
 
 /// The id of a window's team, which orders windows alike on all ranks, and the address of its state.
@@ -38,6 +40,28 @@ pub(crate) fn refuse_in_loan() -> Result<()> {
         error!(InUse, "no operation or synchronisation is allowed while window memory is on loan")
     }
     if is_in_loan() { Err(refusal()) } else { Ok(()) }
+}
+
+/// Whether a destructor, which cannot refuse, has to [`defer`] its waits for other ranks. A panic
+/// need not: it fails the job, and that ends every wait.
+pub(crate) fn must_defer() -> bool {
+    is_in_loan() && !thread::panicking()
+}
+
+/// Keeps `work` until this thread's last loan has ended.
+pub(crate) fn defer(work: impl FnOnce() + 'static) {
+    DEFERRED.with_borrow_mut(|deferred| deferred.push(Box::new(work)));
+}
+
+/// Outlives a loan. Dropping it runs what was [deferred](defer), unless an outer loan goes on.
+pub(crate) struct RunDeferred;
+
+impl Drop for RunDeferred {
+    fn drop(&mut self) {
+        if !is_in_loan() {
+            DEFERRED.take().into_iter().for_each(|work| work());
+        }
+    }
 }
 
 /// How a loan of `window` would nest with this thread's others.

@@ -53,6 +53,33 @@ pub(super) enum EpochKind {
     LockAll,
 }
 
+impl EpochKind {
+    /// Completes the operations and lets the targets go, without waiting for any rank to call.
+    /// `first` is the first rank that the epoch covers.
+    fn end(self, state: &WindowState, first: usize) -> Result<()> {
+        let WindowState { epochs, routes, words, .. } = state;
+        let ended = match self {
+            Self::Ended => return Ok(()),
+            Self::Lock => return epochs.unlock(routes, first),
+            Self::LockAll => routes.flush_all().and(epochs.release_locks(routes)),
+            Self::Started(targets) => routes.flush_all().and_then(|()| {
+                let complete = |&target: &usize| {
+                    routes.update(words.completions(target, state.rank()), Update::Add(1)).map(drop)
+                };
+                // One target's error must not leave the others waiting.
+                targets.iter().map(complete).fold(Ok(()), Result::and)
+            }),
+            Self::Fence => {
+                let flushed = routes.flush_all();
+                epochs.close_exposure();
+                flushed
+            }
+        };
+        epochs.close_sole();
+        ended
+    }
+}
+
 impl<'w, T> Epoch<'w, T> {
     #[inline]
     pub(super) fn new(state: &'w Arc<WindowState>, kind: EpochKind, covers: Range<usize>) -> Self {
@@ -74,21 +101,24 @@ impl<'w, T> Epoch<'w, T> {
     }
 
     pub(super) fn end(mut self) -> Result<()> {
-        let ended = self.open.end();
-        self.state().report(ended)
+        let OpenEpoch { state, kind, covers } = &mut self.open;
+        let end = |()| mem::replace(kind, EpochKind::Ended).end(state, covers.start);
+        state.report(refuse_in_loan().and_then(end))
     }
 
     /// [`end`](Self::end), with a short path for a borrowed lock on one rank, which owns nothing.
     #[inline(always)]
     pub(super) fn unlock(self) -> Result<()> {
-        let OpenEpoch { state: Cow::Borrowed(state), kind: EpochKind::Lock, ref covers } =
-            self.open
-        else {
-            return self.end();
-        };
-        let rank = covers.start;
-        mem::forget(self);
-        state.report(state.epochs.unlock(&state.routes, rank))
+        match self.open {
+            OpenEpoch { state: Cow::Borrowed(state), kind: EpochKind::Lock, ref covers }
+                if !is_in_loan() =>
+            {
+                let rank = covers.start;
+                mem::forget(self);
+                state.report(state.epochs.unlock(&state.routes, rank))
+            }
+            _ => self.end(),
+        }
     }
 }
 
@@ -208,39 +238,16 @@ impl OpenEpoch<'_> {
         self.state.perform(rank, at, size, action)
     }
 
-    /// Completes the operations and lets the targets go, without waiting for any rank to call.
-    fn end(&mut self) -> Result<()> {
-        let (state, kind) = (&**self.state, mem::replace(&mut self.kind, EpochKind::Ended));
-        if let EpochKind::Lock = kind {
-            return state.epochs.unlock(&state.routes, self.covers.start);
-        }
-        let flushed = state.routes.flush_all();
-        let ended = match kind {
-            EpochKind::LockAll => flushed.and(state.epochs.release_locks(&state.routes)),
-            EpochKind::Started(targets) => flushed.and_then(|()| {
-                let complete = |&target: &usize| {
-                    let word = state.words.completions(target, state.rank());
-                    state.routes.update(word, Update::Add(1)).map(drop)
-                };
-                // One target's error must not leave the others waiting.
-                targets.iter().map(complete).fold(Ok(()), Result::and)
-            }),
-            _ => {
-                state.epochs.close_exposure();
-                flushed
-            }
-        };
-        state.epochs.close_sole();
-        ended
-    }
-
     #[cold]
     fn abandon(&mut self) {
         if thread::panicking() {
             // First, so that whoever gets the lock next learns that the data may be half written.
             self.state.team().poison("panicked");
         }
-        ok_or_log("ending a dropped epoch", self.end());
+        let (kind, first) = (mem::replace(&mut self.kind, EpochKind::Ended), self.covers.start);
+        self.state.outside_loans(move |state| {
+            ok_or_log("ending a dropped epoch", kind.end(state, first));
+        });
     }
 }
 

@@ -7,6 +7,7 @@ use hal_runtime::Result;
 
 use super::Assert;
 use super::access::{Epoch, EpochKind, guard};
+use crate::borrowing::refuse_in_loan;
 use crate::state::WindowState;
 use crate::transport::Collective;
 
@@ -22,7 +23,8 @@ guard!(Fence);
 impl<'w, T> Fence<'w, T> {
     pub(crate) fn open(state: &'w Arc<WindowState>, assert: Assert) -> Result<Self> {
         let epochs = &state.epochs;
-        let opened = epochs.open_sole(&state.routes).and_then(|()| {
+        let opened = refuse_in_loan().and_then(|()| {
+            epochs.open_sole(&state.routes)?;
             epochs.open_exposure().inspect_err(|_| epochs.close_sole())?;
             Ok(Fence(Epoch::new(state, EpochKind::Fence, covered_after(state, assert))))
         });

@@ -7,10 +7,10 @@ use hal_runtime::{ErrorKind, Result};
 
 use super::Assert;
 use super::access::{Epoch, EpochKind, guard};
+use super::lock_queue::{self, LockRequest};
 use crate::borrowing::{is_in_loan, refuse_in_loan};
 use crate::retry::retry;
 use crate::state::WindowState;
-use crate::state::locking::{self, LockRequest};
 
 /// Whom a lock keeps out.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -36,7 +36,8 @@ impl<T> Lock<'_, T> {
     /// Completes this rank's operations, and releases the lock.
     ///
     /// # Errors
-    /// `Lost` if a rank has failed, and the errors of operations that were still under way.
+    /// `Lost` if a rank has failed, and the errors of operations that were still under way. `InUse`
+    /// within a [loan](crate::Window::with_local): the lock is then released when that ends.
     #[inline(always)]
     pub fn unlock(self) -> Result<()> {
         self.0.unlock()
@@ -54,12 +55,12 @@ impl<'w, T> Lock<'w, T> {
     ) -> Result<Self> {
         #[inline(never)]
         fn wait_in_turn(
-            state: &WindowState,
+            state: &Arc<WindowState>,
             rank: usize,
             exclusive: bool,
             deadline: Option<Instant>,
         ) -> Result<()> {
-            let acquire = || locking::acquire(&state.routes, rank, exclusive, deadline);
+            let acquire = || lock_queue::acquire(state, rank, exclusive, deadline);
             open(state, rank, Some(exclusive), acquire)
         }
         let exclusive = mode == LockMode::Exclusive;
@@ -87,7 +88,7 @@ impl<'w, T> Lock<'w, T> {
         mode: LockMode,
     ) -> Result<Self> {
         let exclusive = mode == LockMode::Exclusive;
-        let acquire = || locking::try_acquire(&state.routes, rank, exclusive);
+        let acquire = || lock_queue::try_acquire(&state.routes, rank, exclusive);
         open(state, rank, Some(exclusive), acquire).map(|()| Self::opened_on(state, rank))
     }
 
@@ -101,7 +102,7 @@ impl<'w, T> Lock<'w, T> {
             result => return result,
         }
         let exclusive = mode == LockMode::Exclusive;
-        let mut request = LockRequest::leased(&state.routes, rank, exclusive);
+        let mut request = LockRequest::leased(state, rank, exclusive);
         retry(|| open(state, rank, Some(exclusive), || request.try_acquire())).await?;
         Ok(Self::opened_on(state, rank))
     }
@@ -111,11 +112,13 @@ impl<'w, T> Lock<'w, T> {
         assert: Assert,
         deadline: Option<Instant>,
     ) -> Result<Self> {
-        Self::open_all(state, assert, |rank| locking::acquire(&state.routes, rank, false, deadline))
+        Self::open_all(state, assert, |rank| lock_queue::acquire(state, rank, false, deadline))
     }
 
     pub(crate) fn try_all(state: &'w Arc<WindowState>) -> Result<Self> {
-        Self::open_all(state, Assert::NONE, |rank| locking::try_acquire(&state.routes, rank, false))
+        Self::open_all(state, Assert::NONE, |rank| {
+            lock_queue::try_acquire(&state.routes, rank, false)
+        })
     }
 
     pub(crate) async fn all_async(state: &'w Arc<WindowState>) -> Result<Self> {
@@ -123,7 +126,7 @@ impl<'w, T> Lock<'w, T> {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             result => return result,
         }
-        let request = |rank| LockRequest::leased(&state.routes, rank, false);
+        let request = |rank| LockRequest::leased(state, rank, false);
         let mut requests: Vec<_> = (0..state.team().size()).map(request).collect();
         retry(|| Self::open_all(state, Assert::NONE, |rank| requests[rank].try_acquire())).await
     }

@@ -4,6 +4,7 @@ mod access;
 mod assert;
 mod fence;
 mod lock;
+mod lock_queue;
 mod operations;
 mod pscw;
 mod request;

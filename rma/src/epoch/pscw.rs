@@ -56,7 +56,8 @@ impl<'w, T> Started<'w, T> {
     /// Completes this rank's operations, and tells the targets so. It does not wait for their calls.
     ///
     /// # Errors
-    /// `Lost` if a rank has failed, and the errors of operations that were still under way.
+    /// `Lost` if a rank has failed, and the errors of operations that were still under way. `InUse`
+    /// within a [loan](crate::Window::with_local): the epoch is then completed when that ends.
     pub fn complete(self) -> Result<()> {
         self.0.end()
     }
@@ -134,6 +135,9 @@ impl Drop for Exposure<'_> {
     fn drop(&mut self) {
         if self.pending.is_some() {
             self.state.epochs.close_exposure();
+        }
+        if let Cow::Owned(state) = &self.state {
+            state.outlive_loans();
         }
     }
 }

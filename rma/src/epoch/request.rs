@@ -11,6 +11,7 @@ use hal_runtime::Result;
 
 use super::access::Epoch;
 use super::operations::accumulation;
+use crate::borrowing::refuse_in_loan;
 use crate::element::{Element, Op};
 use crate::error::{error, would_block, zeroed};
 use crate::operand::Position;
@@ -129,7 +130,8 @@ impl<T: Pod> Request<T> {
     /// Blocks until the operation is complete, and returns its data.
     ///
     /// # Errors
-    /// The operation's own error, or `Closed` if the data has been taken.
+    /// The operation's own error, or `Closed` if the data has been taken. `InUse` within a
+    /// [loan](crate::Window::with_local).
     pub fn wait(mut self) -> Result<Vec<T>> {
         self.wait_timeout(Duration::MAX)
     }
@@ -148,21 +150,8 @@ impl<T: Pod> Request<T> {
     /// # Errors
     /// Also `TimedOut`.
     pub fn wait_timeout(&mut self, timeout: Duration) -> Result<Vec<T>> {
-        let window = self.window.upgrade();
-        if let (Some(window), Some((_, fetches))) = (&window, &self.data)
-            && !fetches.have_arrived()
-        {
-            let deadline = Instant::now().checked_add(timeout);
-            window.report(window.routes.wait_for_fetches(self.rank, fetches, deadline))?;
-        }
-        let taken =
-            self.data.take().ok_or_else(|| error!(Closed, "the request's data has been taken"));
-        let (mut data, fetches) = taken?;
-        let collected = fetches.collect(cast_slice_mut(&mut data)).map(|()| data);
-        match window {
-            Some(window) => window.report(collected),
-            None => collected,
-        }
+        let Some(window) = self.window.upgrade() else { return self.collect(None, timeout) };
+        window.report(self.collect(Some(&window), timeout))
     }
 
     /// Like [`wait`](Self::wait), as a future that leaves the request as it was if it is dropped.
@@ -172,6 +161,22 @@ impl<T: Pod> Request<T> {
     /// As [`wait`](Self::wait).
     pub async fn wait_async(&mut self) -> Result<Vec<T>> {
         self.await
+    }
+
+    fn collect(&mut self, window: Option<&WindowState>, timeout: Duration) -> Result<Vec<T>> {
+        refuse_in_loan()?;
+        if let (Some(window), Some((_, fetches))) = (window, &self.data)
+            && !fetches.have_arrived()
+        {
+            window.routes.wait_for_fetches(
+                self.rank,
+                fetches,
+                Instant::now().checked_add(timeout),
+            )?;
+        }
+        let taken = || error!(Closed, "the request's data has been taken");
+        let (mut data, fetches) = self.data.take().ok_or_else(taken)?;
+        fetches.collect(cast_slice_mut(&mut data)).map(|()| data)
     }
 }
 

@@ -13,7 +13,8 @@ use crate::element::{Kind, Op};
 use crate::error::{invalid, zeroed};
 use crate::layout::Layout;
 use crate::operand::{Array, Operand, Origin, Position, Start};
-use crate::transport::device::{PIECE, Selection};
+use crate::state::WindowState;
+use crate::transport::device::{DevicePart, PIECE, Selection};
 use crate::transport::{Action, Span};
 
 /// How sent data meets the target's: by an accumulate's operation, or by overwriting it.
@@ -100,11 +101,16 @@ impl<T: Pod> Epoch<'_, T> {
             }
         };
         let target = state.locate(rank, at, size, span.len, false)?;
-        let destination = Selection::new(&buffer, &span)?;
         if let Some(part) = state.routes.device(rank) {
             state.team().endpoint.check()?;
-            return part.copy(Selection::new(&part.buffer, &target.span)?, destination);
+            // Of two parts, the one that is written is locked. Locking both could deadlock.
+            let locked = own_part_under(state, &buffer).unwrap_or(part);
+            return locked.copy(
+                Selection::new(&part.buffer, &target.span)?,
+                Selection::new(&buffer, &span)?,
+            );
         }
+        let destination = destination(state, &buffer, &span)?;
         let (packed, layouts) = cut(&target.span)?;
         state.staging.with(buffer.device(), |staging| {
             staging.upload(destination, &packed, |index, bytes| {
@@ -213,7 +219,7 @@ impl<T: Pod> Epoch<'_, T> {
                 state.perform_now(state.rank(), place, size, Action::Put(cast_slice(&data)))
             }
             CheckedOperand::Device(buffer, span) => {
-                let to = Selection::new(&buffer, &span)?;
+                let to = destination(state, &buffer, &span)?;
                 state.staging.with(buffer.device(), |staging| staging.write(cast_slice(&data), to))
             }
         }
@@ -226,6 +232,24 @@ pub(super) fn sending(merge: Merge, data: &[u8]) -> Action<'_> {
         None => Action::Put(data),
         Some((kind, op)) => Action::Accumulate { kind, op, operands: data, previous: None },
     }
+}
+
+/// The caller's own part, if it is on a device and `buffer` overlaps it.
+fn own_part_under<'a>(state: &'a WindowState, buffer: &Buffer<u8>) -> Option<&'a DevicePart> {
+    state.routes.device(state.rank()).filter(|part| part.overlaps(buffer))
+}
+
+/// The bytes of `buffer` that receive what an operation fetches.
+fn destination<'a>(
+    state: &'a WindowState,
+    buffer: &'a Buffer<u8>,
+    span: &Span<'_>,
+) -> Result<Selection<'a>> {
+    let selection = Selection::new(buffer, span)?;
+    Ok(match own_part_under(state, buffer) {
+        Some(part) => part.guard(selection),
+        None => selection,
+    })
 }
 
 /// Cuts a target into the pieces in which it is staged. Gives each piece's range of the data, and

@@ -22,6 +22,7 @@ use std::process::{Command, ExitStatus};
 
 use hal_runtime::Result;
 
+use crate::borrowing::refuse_in_loan;
 use crate::comm::Comm;
 use crate::error::invalid;
 use crate::transport::MOST_RANKS;
@@ -115,7 +116,9 @@ impl Job {
     /// - `Unavailable` if ranks cannot be started or the job cannot be joined, as when another
     ///   MPI's launcher started it.
     /// - `Unsupported` for processes outside Linux, and for MPI without the `mpi` feature.
+    /// - `InUse` within a [loan](crate::Window::with_local).
     pub fn run<R: Send>(self, rank: impl Fn(&Comm) -> Result<R> + Sync) -> Result<R> {
+        refuse_in_loan()?;
         match self.start {
             Ranks::Threads(size) => rank::run_threads(check_size(size)?, &rank),
             Ranks::Processes(size, site) => {

@@ -7,6 +7,7 @@ use mpi::topology::SimpleCommunicator;
 
 use super::launcher;
 use super::rank::{Body, outcome, run_on};
+use crate::borrowing::refuse_in_loan;
 use crate::comm::Comm;
 use crate::error::error;
 use crate::transport::mpi::{Communicator, Location, connect, finalize, start, wait_for_all};
@@ -22,8 +23,9 @@ impl Comm {
     ///
     /// # Errors
     /// `Unavailable` unless MPI is initialised or if another MPI's launcher started the program,
-    /// `InvalidInput` for an inter-communicator, and MPI's errors.
+    /// `InvalidInput` for an inter-communicator, `InUse` within a loan, and MPI's errors.
     pub fn from_mpi(comm: &impl mpi::traits::Communicator) -> Result<Self> {
+        refuse_in_loan()?;
         start(false)?;
         join(Communicator::duplicate(comm)?)
     }

@@ -8,10 +8,9 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
 use hal_runtime::{Error, Result};
 
-use super::locking;
 use super::words::ControlLayout;
 use crate::error::error;
-use crate::transport::{LockStep, Part, Routes, TicketLock};
+use crate::transport::{LockStep, Part, Routes, TicketLock, Update};
 
 /// The ways to hold a lock. An epoch that was opened with `NO_CHECK` holds none.
 const NOT_HELD: u8 = 0;
@@ -147,17 +146,17 @@ impl Epochs {
         self.close_lock(rank);
         match held {
             NOT_HELD => routes.flush(rank),
-            held => locking::release(routes, rank, held != SHARED),
+            held => release(routes, rank, held != SHARED),
         }
     }
 
     /// Releases every lock that this rank holds, even after an error, and returns the first error.
     pub(crate) fn release_locks(&self, routes: &Routes) -> Result<()> {
-        let release = |rank| match self.take_held(rank) {
+        let release_held = |rank| match self.take_held(rank) {
             NOT_HELD => Ok(()),
-            held => locking::release(routes, rank, held != SHARED),
+            held => release(routes, rank, held != SHARED),
         };
-        (0..self.peers.len()).map(release).fold(Ok(()), Result::and)
+        (0..self.peers.len()).map(release_held).fold(Ok(()), Result::and)
     }
 
     /// Only the open epoch's thread calls it, so it need not be one atomic step.
@@ -182,6 +181,13 @@ impl Epochs {
                 .as_ref()
                 .is_some_and(|part| lock_of(part).is_written_by(self.own_rank))
     }
+}
+
+/// First completes this rank's operations on `rank`.
+#[inline(always)]
+fn release(routes: &Routes, rank: usize, exclusive: bool) -> Result<()> {
+    let step = Update::Lock(LockStep::Release { exclusive });
+    routes.update(ControlLayout::lock(rank), step).map(drop)
 }
 
 #[inline(always)]

@@ -2,12 +2,11 @@
 
 mod directory;
 mod epochs;
-pub(crate) mod locking;
 mod properties;
 mod words;
 
 use std::fmt;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use bytemuck::{Pod, cast_slice_mut};
 use hal_runtime::{Error, ErrorKind, Result, ok_or_log};
@@ -18,6 +17,7 @@ use self::properties::Attributes;
 pub(crate) use self::properties::Properties;
 pub use self::properties::{ErrorHandler, Flavor};
 pub(crate) use self::words::ControlLayout;
+use crate::borrowing::{defer, must_defer};
 use crate::error::{error, invalid, lock, zeroed};
 use crate::operand::{Position, Start};
 use crate::transport::device::StagingPool;
@@ -98,6 +98,22 @@ impl WindowState {
             handler.call(&error, self);
         }
         error
+    }
+
+    /// Runs a destructor's `work`, which may wait for other ranks: at once, or else when this thread's
+    /// loans have ended.
+    pub(crate) fn outside_loans(self: &Arc<Self>, work: impl FnOnce(&Self) + 'static) {
+        if must_defer() {
+            let state = Arc::clone(self);
+            defer(move || work(&state));
+        } else {
+            work(self);
+        }
+    }
+
+    /// For an owner that is being dropped. If it is the last, dropping the state waits for other ranks.
+    pub(crate) fn outlive_loans(self: &Arc<Self>) {
+        self.outside_loans(|_| {});
     }
 
     /// Checks that `len` bytes, in elements of `size`, fit at `place`. It pins a dynamic region.

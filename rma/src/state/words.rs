@@ -33,7 +33,7 @@ impl ControlLayout {
     }
 
     #[inline]
-    pub(super) fn lock(rank: usize) -> Word {
+    pub(crate) fn lock(rank: usize) -> Word {
         Word { rank, index: Self::LOCK }
     }
 

@@ -1,6 +1,7 @@
 //! Opening a window: sharing its memory on each machine, and choosing the route to each rank.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, Weak};
 
@@ -176,7 +177,13 @@ impl Target for LocalTarget {
         }
         let left = || echo("the rank has left the window");
         match &self.device {
-            Some(part) => part.upgrade().ok_or_else(left)?.perform(span, action),
+            Some(part) => {
+                let part = part.upgrade().ok_or_else(left)?;
+                // A back end or a layer may panic, and the origin must still get a reply.
+                catch_unwind(AssertUnwindSafe(|| part.perform(span, action))).unwrap_or_else(
+                    |payload| Err(Error::from_panic("the target's device", payload)),
+                )
+            }
             None => match self.shared.try_perform(self.shared.seat, span, action)? {
                 None => Ok(()),
                 Some(_) => Err(left()),

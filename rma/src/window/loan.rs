@@ -6,7 +6,7 @@ use std::{mem, ptr, slice};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use hal_runtime::Result;
 
-use crate::borrowing::{WindowId, nesting, while_lent};
+use crate::borrowing::{RunDeferred, WindowId, nesting, while_lent};
 use crate::error::{invalid, zeroed};
 use crate::operand::Position;
 use crate::state::{CheckedSpan, WindowState};
@@ -21,6 +21,7 @@ pub(super) fn lend<T: Pod, R>(
     len: usize,
     read: impl FnOnce(&[T]) -> R,
 ) -> Result<R> {
+    let _after_the_loan = RunDeferred;
     let (target, loan) = borrow::<T>(state, rank, place, len, false)?;
     let copied;
     let slice = match &loan {
@@ -41,6 +42,7 @@ pub(super) fn lend_mut<T: Pod, R>(
     len: usize,
     write: impl FnOnce(&mut [T]) -> R,
 ) -> Result<R> {
+    let _after_the_loan = RunDeferred;
     let (target, loan) = borrow::<T>(state, rank, place, len, true)?;
     let write = |slice: &mut [T]| {
         let poison = PoisonOnDrop(state.team());

@@ -96,9 +96,10 @@ impl<T: Pod> Window<T> {
     /// Lends a range of this rank's own part to `read`, inside an epoch or outside.
     ///
     /// Writes to the range wait until `read` returns, and later loans wait behind them. So `read`
-    /// must not wait for another rank, nor for a thread that uses this window, and on its own thread
-    /// operations, flushes and opening an epoch fail with `InUse`. Nor may it end an epoch or wait for
-    /// a request, either of which can wait for another rank's loan. It may borrow from other windows.
+    /// must not wait for another rank, nor for a thread that uses this window. On its own thread,
+    /// every call that might wait for a rank fails with `InUse`: operations, collectives, flushes,
+    /// opening or ending an epoch, and waiting for a request. An epoch or a window that it drops
+    /// lasts until the loan ends. It may borrow from other windows.
     ///
     /// Nothing is copied, except in device memory and where a window uses MPI's own windows between
     /// machines. There `read` gets a copy, which holds off writable loans but no operations. To
@@ -154,6 +155,12 @@ impl<T: Pod> Window<T> {
     /// As [`free`](Self::free) and [`to_vec`](Self::to_vec).
     pub fn into_vec(self) -> Result<Vec<T>> {
         self.state.report(self.state.free(|| self.state.copy_own_part()))
+    }
+}
+
+impl<T> Drop for Window<T> {
+    fn drop(&mut self) {
+        self.state.outlive_loans();
     }
 }
 

@@ -1,11 +1,12 @@
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
 use hal_conformance::{Faulty, Operation};
 use hal_cpu::Write;
 use hal_rma::hal::wait::block_on;
 use hal_rma::hal::{Device, Place};
-use hal_rma::{Compare, ErrorKind, Flavor, Job, Layout, LockMode, Op, Own, Signal, Window};
+use hal_rma::{Compare, ErrorKind, Flavor, Job, Layout, LockMode, Op, Own, Result, Signal, Window};
 
 use crate::atomics::{TICKET_LEN, check_every_operation, race_for_tickets};
 use crate::layouts::{LEN, random_layout};
@@ -91,6 +92,39 @@ fn a_ranks_own_buffer_is_an_origin_and_can_be_lent() {
         window.free()?;
         assert_eq!(cpu().queue()?.read_to_vec(&buffer)?, [rank, rank, 5, 1 - rank, 9]);
         Ok(())
+    });
+}
+
+#[test]
+fn an_accumulate_undoes_no_get_into_the_windows_own_buffer() {
+    everywhere(2, |world| {
+        let buffer = cpu().upload(&[0_u32, 1, 2, 3])?;
+        let window = Window::on_device(world, &buffer)?;
+        let (epoch, is_done) = (window.lock_all()?, AtomicBool::new(false));
+        let (rank, other, first) = (world.rank(), 1 - world.rank(), buffer.slice(..1)?);
+        let fetch = |at: usize| {
+            match at {
+                1 => epoch.get(Own(0..1), other, at),
+                2 => epoch.get(&first, other, at),
+                _ => epoch.get_accumulate(&[], &first, other, at, Op::NoOp),
+            }?;
+            epoch.get_one(rank, 0).map(|found| found as usize == at)
+        };
+        let kept = thread::scope(|scope| {
+            // It writes back what it has read, and so would undo a write in between.
+            scope.spawn(|| {
+                while !is_done.load(Relaxed) {
+                    epoch.accumulate(&[0], rank, 0, Op::Sum).unwrap();
+                    thread::yield_now();
+                }
+            });
+            let kept: Result<Vec<_>> = (1..=3).cycle().take(rounds().min(90)).map(fetch).collect();
+            is_done.store(true, Relaxed);
+            kept
+        })?;
+        assert!(!kept.contains(&false), "{kept:?}");
+        epoch.unlock()?;
+        window.free()
     });
 }
 

@@ -3,7 +3,7 @@ use std::thread;
 use std::time::Duration;
 
 use hal_rma::ErrorKind::InUse;
-use hal_rma::{Job, LockMode, Op, Window};
+use hal_rma::{AttributeKey, Job, LockMode, Op, Window};
 
 use crate::support::{
     assert_fails, assert_invalid, eventually, everywhere, on_one_machine, rounds,
@@ -14,8 +14,11 @@ fn nothing_else_may_be_called_during_a_loan() {
     everywhere(1, |world| {
         let window = Window::<u8>::allocate(world, 2)?;
         let epoch = window.lock_all()?;
+        let mut request = epoch.request_get(1, 0, 0)?;
         window.with_local_mut(1.., |own| {
             own[0] = 3;
+            assert_fails(request.try_wait(), InUse, "on loan");
+            assert_fails(Job::threads(1).run(|_| Ok(())), InUse, "on loan");
             assert_fails(epoch.put(&[1], 0, 0), InUse, "on loan");
             assert_fails(epoch.flush_all(), InUse, "on loan");
             assert_fails(window.lock(0, LockMode::Shared), InUse, "on loan");
@@ -23,8 +26,60 @@ fn nothing_else_may_be_called_during_a_loan() {
             assert_fails(world.barrier(), InUse, "on loan");
         })?;
         assert_invalid(window.with_local(1..3, |_| ()), "not within");
-        assert_eq!(epoch.get_one(0, 1)?, 3);
+        assert_eq!((epoch.get_one(0, 1)?, request.wait()?), (3, vec![0]));
         epoch.unlock()?;
+        window.free()
+    });
+}
+
+#[test]
+fn an_epoch_that_is_ended_within_a_loan_lasts_until_the_loan_ends() {
+    everywhere(1, |world| {
+        let [window, other] = [(); 2].map(|()| Window::<u8>::allocate(world, 1).unwrap());
+        let is_open = || {
+            let lock = || window.try_lock(0, LockMode::Shared).map(drop);
+            thread::scope(|scope| scope.spawn(lock).join().unwrap()).is_err()
+        };
+        let end_in_loan = |end: Box<dyn FnOnce() + '_>| {
+            let nested =
+                other.with_local(.., |_| window.with_local(.., |_| end()).map(|()| is_open()));
+            assert!(nested.unwrap().unwrap() && !is_open());
+        };
+        for all in [true, false] {
+            let lock = || if all { window.lock_all() } else { window.lock(0, LockMode::Exclusive) };
+            let epoch = lock()?;
+            end_in_loan(Box::new(|| assert_fails(epoch.unlock(), InUse, "on loan")));
+            let epoch = lock()?.into_owned();
+            end_in_loan(Box::new(|| drop(epoch)));
+        }
+        let epoch = window.fence()?;
+        end_in_loan(Box::new(|| assert_fails(epoch.close(), InUse, "on loan")));
+        let (exposure, epoch) = (window.post(&world.group())?, window.start(&world.group())?);
+        end_in_loan(Box::new(|| assert_fails(epoch.complete(), InUse, "on loan")));
+        exposure.wait()?;
+
+        let (sender, deleted) = mpsc::channel();
+        other.set_attribute(&AttributeKey::on_delete(move |()| sender.send(()).unwrap()), ());
+        window.with_local(.., |_| (drop(other), deleted.try_recv().unwrap_err()))?;
+        deleted.try_recv().unwrap();
+        window.free()
+    });
+}
+
+/// Between machines the puts are sent only when the epoch ends, and wait for their targets' loans.
+#[test]
+fn ranks_that_drop_their_epochs_within_loans_do_not_deadlock() {
+    everywhere(4, |world| {
+        let window = Window::<u8>::allocate(world, 1)?;
+        for round in 1..=5 {
+            let epoch = window.lock_all()?;
+            world.barrier()?;
+            (0..4).try_for_each(|rank| epoch.put(&[round], rank, 0))?;
+            // The pause only makes the loans likelier to overlap.
+            window.with_local(.., |_| (thread::sleep(Duration::from_millis(5)), drop(epoch)))?;
+            world.barrier()?;
+            assert_eq!(window.to_vec()?, [round]);
+        }
         window.free()
     });
 }

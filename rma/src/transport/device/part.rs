@@ -2,12 +2,11 @@
 
 use std::sync::Mutex;
 
-use hal_runtime::wait::blocking;
 use hal_runtime::{Buffer, Result};
 
-use super::staging::{Selection, StagingPool, StagingQueue};
+use super::staging::{Selection, StagingPool, StagingQueue, lock_part};
 use crate::borrowing::{changed_elements, check_untouched};
-use crate::error::{lock, zeroed};
+use crate::error::zeroed;
 use crate::layout::Layout;
 use crate::transport::action::{Action, Span};
 
@@ -37,6 +36,19 @@ impl DevicePart {
                 if writes { staging.write(&copy, selection()?) } else { Ok(()) }
             }
         })
+    }
+
+    /// Whether `buffer` has a byte in common with this part.
+    pub(crate) fn overlaps(&self, buffer: &Buffer<u8>) -> bool {
+        self.buffer.span().overlaps(&buffer.span())
+    }
+
+    /// Makes each copy to `selection` take this part's lock, so that it cannot come between an
+    /// accumulate's read and its write. The lock is free in between: whoever fills the selection may
+    /// wait for another rank, which may be waiting for this part.
+    pub(crate) fn guard<'a>(&'a self, mut selection: Selection<'a>) -> Selection<'a> {
+        selection.part_lock = Some(&self.staging);
+        selection
     }
 
     /// Copies from device to device, where one side is this part, and waits for the copy.
@@ -76,8 +88,6 @@ impl DevicePart {
 
     /// Runs `work` while no other operation is under way on the part.
     fn alone<R>(&self, work: impl FnOnce(&mut StagingQueue) -> Result<R>) -> Result<R> {
-        // The error of a poisoned mutex holds its guard, so it is dropped before locking again.
-        let pool = self.staging.try_lock().ok().unwrap_or_else(|| blocking(|| lock(&self.staging)));
-        pool.with(self.buffer.device(), work)
+        lock_part(&self.staging).with(self.buffer.device(), work)
     }
 }

@@ -1,8 +1,9 @@
 //! Moving runs of a device buffer: to another buffer, or to and from the host in overlapping pieces.
 
 use std::ops::Range;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 
+use hal_runtime::wait::blocking;
 use hal_runtime::{Buffer, Device, Place, Queue, Rect, Result};
 
 use crate::error::lock;
@@ -17,6 +18,8 @@ pub(crate) struct Selection<'a> {
     /// The runs that have yet to be copied, last first.
     runs: Vec<Range<usize>>,
     len: usize,
+    /// The lock of the window's part that the bytes lie in, if the caller does not hold it.
+    pub(super) part_lock: Option<&'a Mutex<StagingPool>>,
 }
 
 impl<'a> Selection<'a> {
@@ -27,12 +30,12 @@ impl<'a> Selection<'a> {
             Ok(())
         })?;
         runs.reverse();
-        Ok(Self { buffer, runs, len: span.len })
+        Ok(Self { buffer, runs, len: span.len, part_lock: None })
     }
 
     pub(crate) fn whole(buffer: &'a Buffer<u8>) -> Self {
         let runs = std::iter::once(0..buffer.len()).filter(|run| !run.is_empty()).collect();
-        Self { buffer, runs, len: buffer.len() }
+        Self { buffer, runs, len: buffer.len(), part_lock: None }
     }
 
     /// Its bytes, counted as if they lay side by side, cut into pieces.
@@ -58,11 +61,19 @@ impl<'a> Selection<'a> {
             self.runs.pop_if(|run| run.start == run.end);
             to.runs.pop_if(|run| run.start == run.end);
         }
+        // The runtime orders commands as they are submitted, so the lock need not outlast that.
+        let _alone = to.part_lock.map(lock_part);
         blocks.iter().try_for_each(|rows| {
             let (source, target) = (self.buffer.slice(rows.from..)?, to.buffer.slice(rows.to..)?);
             queue.copy_2d(&source, &target, rows.rect).map(drop)
         })
     }
+}
+
+/// The holder may be waiting for the device, so the runtime is told if this blocks.
+pub(super) fn lock_part(part_lock: &Mutex<StagingPool>) -> MutexGuard<'_, StagingPool> {
+    // The error of a poisoned mutex holds its guard, so it is dropped before locking again.
+    part_lock.try_lock().ok().unwrap_or_else(|| blocking(|| lock(part_lock)))
 }
 
 /// Evenly spaced runs, which one pitched copy moves.

@@ -6,14 +6,13 @@
 //! over the request.
 
 use std::collections::VecDeque;
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 
 use bytemuck::{bytes_of, bytes_of_mut};
-use hal_runtime::{Error, ErrorKind, Result};
+use hal_runtime::{ErrorKind, Result};
 
 use super::part::Part;
 use super::wait::{SharedDoorbell, Waiter};
@@ -101,12 +100,7 @@ impl Mailbox {
                 self.wait(SENT, number + 1, &waiter, &check).and_then(|()| check())?;
                 self.read(number, &mut request)?;
                 reply.clear();
-                // A back end or a layer may panic, and the origin must still get a reply.
-                let execute = || wire::execute(&mut &request[..], &target, &mut reply);
-                let executed =
-                    panic::catch_unwind(AssertUnwindSafe(execute)).unwrap_or_else(|payload| {
-                        Err(Error::from_panic("the target's device", payload))
-                    });
+                let executed = wire::execute(&mut &request[..], &target, &mut reply);
                 wire::end_reply(&mut reply, 0, executed);
                 self.write(number, &reply)?;
                 self.count(SERVED);
