@@ -8,90 +8,24 @@ use std::time::Duration;
 use hal_runtime::{Buffer, Error, ErrorKind, Pod, Queue, Result};
 
 use crate::heap::BlockId;
-use crate::pool::Pool;
 use crate::request::{Request, Site, Want};
+use crate::requester::Requester;
 use crate::ticket::{self, Served, WaitLimit};
 
 /// A pooled buffer that grows up to a stated maximum, without a copy and at the same address.
 ///
 /// With virtual memory it takes from the budget only the pages of its present length, and never
-/// more than the [footprint](Pool::footprint) of its maximum. Without, it takes its maximum at once.
+/// more than the [footprint](crate::Pool::footprint) of its maximum. Without, it takes its maximum at once.
 ///
 /// Views and commands from before a growth stay valid, and are ordered with those from after it.
 /// The memory comes back when this and all of them have been dropped.
 pub struct Growable<T> {
-    pool: Pool,
-    /// Of the maximum length. Only the first `held` bytes have memory behind them.
+    pool: Requester,
+    /// A view of the maximum length. Only its first `held` bytes have memory behind them.
     whole: Buffer<T>,
     block: BlockId,
     held: usize,
     visible: Buffer<T>,
-}
-
-impl Pool {
-    /// Takes `len` elements that can [grow](Growable::grow) to `max_len`. Blocks until there is
-    /// room.
-    ///
-    /// # Errors
-    /// `InvalidInput` if `len` exceeds `max_len`; otherwise as for [`acquire`](Self::acquire).
-    #[track_caller]
-    pub fn acquire_growable<T: Pod>(
-        &self,
-        len: usize,
-        max_len: usize,
-        queue: &Queue,
-    ) -> Result<Growable<T>> {
-        Growable::take(self, [len, max_len], queue, WaitLimit::FOREVER, Location::caller())
-    }
-
-    /// [`acquire_growable`](Self::acquire_growable), waiting for nothing but the driver's allocator.
-    ///
-    /// # Errors
-    /// Also `WouldBlock`, as for [`try_acquire`](Self::try_acquire).
-    #[track_caller]
-    pub fn try_acquire_growable<T: Pod>(
-        &self,
-        len: usize,
-        max_len: usize,
-        queue: &Queue,
-    ) -> Result<Growable<T>> {
-        Growable::take(self, [len, max_len], queue, WaitLimit::None, Location::caller())
-    }
-
-    /// [`acquire_growable`](Self::acquire_growable), waiting for at most `timeout`.
-    ///
-    /// # Errors
-    /// Also `TimedOut`, as for [`acquire_timeout`](Self::acquire_timeout).
-    #[track_caller]
-    pub fn acquire_growable_timeout<T: Pod>(
-        &self,
-        len: usize,
-        max_len: usize,
-        queue: &Queue,
-        timeout: Duration,
-    ) -> Result<Growable<T>> {
-        Growable::take(self, [len, max_len], queue, WaitLimit::For(timeout), Location::caller())
-    }
-
-    /// [`acquire_growable`](Self::acquire_growable), as a future like that of
-    /// [`acquire_async`](Self::acquire_async).
-    ///
-    /// # Errors
-    /// As for `acquire_growable`.
-    #[track_caller]
-    pub fn acquire_growable_async<T: Pod>(
-        &self,
-        len: usize,
-        max_len: usize,
-        queue: &Queue,
-    ) -> impl Future<Output = Result<Growable<T>>> + Send + use<T> {
-        let request = Growable::<T>::request(self, [len, max_len], queue, Location::caller());
-        let (pool, queue) = (self.clone(), queue.clone());
-        async move {
-            let served = ticket::obtain_async(&pool.inner, request?).await?;
-            Growable::new(pool, served, len, &queue)
-        }
-    }
 }
 
 impl<T: Pod> Growable<T> {
@@ -130,7 +64,7 @@ impl<T: Pod> Growable<T> {
     /// are zeroed by a command on `queue`, unless the pool's handle said otherwise.
     ///
     /// # Errors
-    /// `InvalidInput` if `len` exceeds the maximum; otherwise as for [`Pool::acquire`]. The length is
+    /// `InvalidInput` if `len` exceeds the maximum; otherwise as for [`Pool::acquire`](crate::Pool::acquire). The length is
     /// then unchanged.
     #[track_caller]
     pub fn grow(&mut self, len: usize, queue: &Queue) -> Result<()> {
@@ -140,7 +74,7 @@ impl<T: Pod> Growable<T> {
     /// [`grow`](Self::grow), waiting for nothing but the driver's allocator.
     ///
     /// # Errors
-    /// Also `WouldBlock`, as for [`Pool::try_acquire`].
+    /// Also `WouldBlock`, as for [`Pool::try_acquire`](crate::Pool::try_acquire).
     #[track_caller]
     pub fn try_grow(&mut self, len: usize, queue: &Queue) -> Result<()> {
         self.grow_with(len, queue, WaitLimit::None, Location::caller())
@@ -149,13 +83,13 @@ impl<T: Pod> Growable<T> {
     /// [`grow`](Self::grow), waiting for at most `timeout`.
     ///
     /// # Errors
-    /// Also `TimedOut`, as for [`Pool::acquire_timeout`].
+    /// Also `TimedOut`, as for [`Pool::acquire_timeout`](crate::Pool::acquire_timeout).
     #[track_caller]
     pub fn grow_timeout(&mut self, len: usize, queue: &Queue, timeout: Duration) -> Result<()> {
         self.grow_with(len, queue, WaitLimit::For(timeout), Location::caller())
     }
 
-    /// [`grow`](Self::grow), as a future like that of [`Pool::acquire_async`].
+    /// [`grow`](Self::grow), as a future like that of [`Pool::acquire_async`](crate::Pool::acquire_async).
     ///
     /// # Errors
     /// As for `grow`.
@@ -174,8 +108,8 @@ impl<T: Pod> Growable<T> {
         }
     }
 
-    fn take(
-        pool: &Pool,
+    pub(crate) fn take(
+        pool: &Requester,
         lens: [usize; 2],
         queue: &Queue,
         wait: WaitLimit,
@@ -185,21 +119,36 @@ impl<T: Pod> Growable<T> {
         Self::new(pool.clone(), served, lens[0], queue)
     }
 
+    pub(crate) fn take_async(
+        pool: &Requester,
+        lens: [usize; 2],
+        queue: &Queue,
+        site: Site,
+    ) -> impl Future<Output = Result<Self>> + Send + use<T> {
+        let request = Self::request(pool, lens, queue, site);
+        let (pool, queue) = (pool.clone(), queue.clone());
+        async move {
+            let served = ticket::obtain_async(&pool.inner, request?).await?;
+            Self::new(pool, served, lens[0], &queue)
+        }
+    }
+
     fn request(
-        pool: &Pool,
+        pool: &Requester,
         [len, max_len]: [usize; 2],
         queue: &Queue,
         site: Site,
     ) -> Result<Arc<Request>> {
         check_len(len, max_len)?;
         let (bytes, max) = (pool.check::<T>(len, queue)?, pool.check::<T>(max_len, queue)?);
-        let bytes = if pool.page_size().is_some() { bytes } else { max };
+        let bytes = if pool.inner.layout.page.is_some() { bytes } else { max };
         Ok(pool.new_request(Want::Growable { bytes, max }, Some(queue), site))
     }
 
-    fn new(pool: Pool, served: Served, len: usize, queue: &Queue) -> Result<Self> {
+    fn new(pool: Requester, served: Served, len: usize, queue: &Queue) -> Result<Self> {
         let (whole, block) = (served.buffers[0].cast::<T>()?, served.blocks[0]);
-        let held = if pool.page_size().is_some() { len * size_of::<T>() } else { whole.byte_len() };
+        let held =
+            if pool.inner.layout.page.is_some() { len * size_of::<T>() } else { whole.byte_len() };
         let mut growable = Self { pool, visible: whole.slice(..0)?, whole, block, held };
         growable.show(len, queue)?;
         Ok(growable)
@@ -212,7 +161,7 @@ impl<T: Pod> Growable<T> {
         self.show(len, queue)
     }
 
-    /// The request for what `len` elements lack, if they lack anything.
+    /// The request for the memory that growing to `len` elements needs, or `None` if it has enough.
     fn growth(&self, len: usize, queue: &Queue, site: Site) -> Result<Option<Arc<Request>>> {
         check_len(len, self.max_len())?;
         let (block, from, to) = (self.block, self.held, self.pool.check::<T>(len, queue)?);

@@ -1,6 +1,5 @@
 #![doc = include_str!("../README.md")]
 
-mod acquire;
 mod clock;
 mod growable;
 mod heap;
@@ -13,8 +12,8 @@ mod pool;
 mod recording;
 mod report;
 mod request;
+mod requester;
 mod sequence;
-mod share;
 mod state;
 mod store;
 mod ticket;

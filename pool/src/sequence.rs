@@ -1,11 +1,13 @@
 //! Recording a sequence whose temporaries come from a pool.
 
+use std::panic::Location;
 use std::time::Duration;
 
 use hal_runtime::{Budget, Buffer, Command, Error, ErrorKind, Pod, Queue, Result};
 
-use crate::pool::Pool;
 use crate::report::Bytes;
+use crate::requester::Requester;
+use crate::ticket::WaitLimit;
 
 /// Collects commands into a [sequence](Command::sequence), and hands out its temporaries.
 ///
@@ -17,14 +19,14 @@ use crate::report::Bytes;
 /// whatever has to last from one replay to the next, come from the pool itself.
 #[derive(Debug)]
 pub struct SequenceBuilder {
-    /// Never zeroes, as that is a step of the sequence.
-    pool: Pool,
+    /// It never zeroes: if `is_zeroed`, a step of the sequence does, at every replay.
+    pool: Requester,
     is_zeroed: bool,
     queue: Queue,
     steps: Vec<Command>,
-    /// Those that the caller may still have.
+    /// The temporaries that the caller may still hold.
     lent: Vec<Temporary>,
-    /// The others, from the smallest.
+    /// Those that the caller has dropped, sorted by size.
     dropped: Vec<Temporary>,
 }
 
@@ -35,23 +37,20 @@ struct Temporary {
     handles: usize,
 }
 
-impl Pool {
-    /// Starts a sequence whose temporaries come from this handle, to be replayed first on `queue`.
-    pub fn sequence(&self, queue: &Queue) -> SequenceBuilder {
-        SequenceBuilder {
-            pool: self.unzeroed(),
-            is_zeroed: self.is_zeroed,
+impl SequenceBuilder {
+    pub(crate) fn new(pool: &Requester, queue: &Queue) -> Self {
+        Self {
+            pool: Requester { is_zeroed: false, ..pool.clone() },
+            is_zeroed: pool.is_zeroed,
             queue: queue.clone(),
             steps: Vec::new(),
             lent: Vec::new(),
             dropped: Vec::new(),
         }
     }
-}
 
-impl SequenceBuilder {
     /// A temporary of `len` elements: the smallest dropped one that fits, or else a new one, for
-    /// which it blocks as [`Pool::acquire`] does. On a zeroing pool, a step zeroes it.
+    /// which it blocks as [`Pool::acquire`](crate::Pool::acquire) does. On a zeroing pool, a step zeroes it.
     ///
     /// # Errors
     /// `OutOfMemory` if it cannot fit beside the other temporaries; otherwise as for `Pool::acquire`.
@@ -63,7 +62,7 @@ impl SequenceBuilder {
     /// [`acquire`](Self::acquire), waiting for at most `timeout`.
     ///
     /// # Errors
-    /// As for [`Pool::acquire_timeout`].
+    /// As for [`Pool::acquire_timeout`](crate::Pool::acquire_timeout).
     #[track_caller]
     pub fn acquire_timeout<T: Pod>(&mut self, len: usize, timeout: Duration) -> Result<Buffer<T>> {
         let bytes = self.pool.check::<T>(len, &self.queue)?;
@@ -77,7 +76,8 @@ impl SequenceBuilder {
             self.dropped.remove(place)
         } else {
             self.check_room(bytes)?;
-            Temporary { bytes: self.pool.acquire_timeout(bytes, &self.queue, timeout)?, handles: 1 }
+            let (wait, site) = (WaitLimit::For(timeout), Location::caller());
+            Temporary { bytes: self.pool.take(bytes, &self.queue, wait, site)?, handles: 1 }
         };
         let buffer = temporary.bytes.slice(..bytes)?.cast()?;
         self.lent.push(temporary);
@@ -99,7 +99,7 @@ impl SequenceBuilder {
     /// # Errors
     /// As for [`Command::sequence`].
     pub fn finish(self) -> Result<Command> {
-        Command::sequence(self.pool.device(), &self.steps)
+        Command::sequence(&self.pool.inner.device, &self.steps)
     }
 
     /// The builder returns no temporary to the pool, so waiting for their room would never end.

@@ -1,16 +1,15 @@
 //! Images in buffers.
 
 mod host;
-#[cfg(feature = "image")]
-mod image;
-#[cfg(feature = "ndarray")]
-mod ndarray;
-mod pooled;
 mod shape;
 
 use std::fmt;
 
 use hal_runtime::{Buffer, Command, ErrorKind, Event, Pod, Queue, Rect, Result};
+#[cfg(feature = "image")]
+use image::{ImageBuffer, Pixel};
+#[cfg(feature = "ndarray")]
+use ndarray::{Array3, ArrayView2, ArrayView3};
 
 pub use self::host::HostMatrix;
 pub use self::shape::Shape;
@@ -111,6 +110,68 @@ impl<T: Pod> Matrix<T> {
         Ok(elements)
     }
 
+    /// [`upload`](Self::upload), from rows, columns and channels with any strides.
+    ///
+    /// # Errors
+    /// As for `upload`.
+    #[cfg(feature = "ndarray")]
+    pub fn upload_array(&self, from: ArrayView3<'_, T>, queue: &Queue) -> Result<Event> {
+        let shape = Shape::from(&from);
+        if let Some(elements) = from.as_slice() {
+            return self.upload(&HostMatrix::new(elements, shape)?, queue);
+        }
+        self.shape.check_same(shape)?;
+        let copy = |to: &mut [T], row: ArrayView2<'_, T>| {
+            to.iter_mut().zip(row).for_each(|(to, from)| *to = *from);
+        };
+        self.upload_rows(from.outer_iter(), copy, queue)
+    }
+
+    /// [`download`](Self::download), into a new array of rows, columns and channels.
+    ///
+    /// # Errors
+    /// `InvalidInput` if an axis is too long for `ndarray`; otherwise as for `download`.
+    #[cfg(feature = "ndarray")]
+    pub fn to_array(&self, queue: &Queue) -> Result<Array3<T>> {
+        let Shape { rows, columns, channels } = self.shape;
+        Array3::from_shape_vec((rows, columns, channels), self.to_vec(queue)?).map_err(|error| {
+            shape::invalid(format!("ndarray cannot hold a {} image: {error}", self.shape))
+        })
+    }
+
+    /// [`upload`](Self::upload), from an image of the `image` crate.
+    ///
+    /// # Errors
+    /// As for `upload`.
+    #[cfg(feature = "image")]
+    pub fn upload_image<P: Pixel<Subpixel = T>>(
+        &self,
+        from: &ImageBuffer<P, impl std::ops::Deref<Target = [T]>>,
+        queue: &Queue,
+    ) -> Result<Event> {
+        let shape = Shape::from(from);
+        self.upload(&HostMatrix::strided(&**from, shape, shape.width())?, queue)
+    }
+
+    /// [`download`](Self::download), into a new image of the `image` crate.
+    ///
+    /// # Errors
+    /// `InvalidInput` if `P` has other channels, or a side is too long for that crate; otherwise as
+    /// for `download`.
+    #[cfg(feature = "image")]
+    pub fn to_image<P: Pixel<Subpixel = T>>(
+        &self,
+        queue: &Queue,
+    ) -> Result<ImageBuffer<P, Vec<T>>> {
+        let shape = self.shape;
+        shape.check_same(Shape { channels: P::CHANNEL_COUNT.into(), ..shape })?;
+        let elements = self.to_vec(queue)?;
+        let sides = u32::try_from(shape.columns).ok().zip(u32::try_from(shape.rows).ok());
+        let image =
+            sides.and_then(|(width, height)| ImageBuffer::from_raw(width, height, elements));
+        image.ok_or_else(|| shape::invalid(format!("the image crate cannot hold a {shape} image")))
+    }
+
     /// Submits a copy from another matrix, of any pitch. From or to pinned memory, this is the
     /// upload or download that does not block.
     ///
@@ -146,7 +207,7 @@ impl<T: Pod> Matrix<T> {
         self.buffer.slice(..self.shape.rows.saturating_mul(self.pitch).min(self.buffer.len()))
     }
 
-    /// From the first element to the last.
+    /// The part of the buffer from the image's first element to its last.
     fn rows(&self) -> Result<Buffer<T>> {
         self.buffer.slice(..self.shape.extent(self.pitch))
     }
