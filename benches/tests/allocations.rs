@@ -1,9 +1,7 @@
 //! In a steady state, an operation of suite `op` makes no heap allocation on any thread.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::{AtomicU64, Ordering};
-
 use hal_benches::suites;
+use hal_conformance::CountingHeap;
 
 const OPERATIONS: u64 = 2000;
 /// What the fences, one for every 128 commands, and the check of the result may allocate.
@@ -11,33 +9,17 @@ const ALLOWANCE: u64 = OPERATIONS / 20;
 /// The recycled records stop growing only once a run has had as much work in flight as any will.
 const MOST_RUNS: usize = 30;
 
-struct Counting(AtomicU64);
-
-// SAFETY: it passes every request on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        self.0.fetch_add(1, Ordering::Relaxed);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
 #[global_allocator]
-static HEAP: Counting = Counting(AtomicU64::new(0));
+static HEAP: CountingHeap = CountingHeap;
 
 /// `None` once a run is within the allowance, or else what the last run allocated.
 fn excess(case: &hal_benches::Case) -> Option<u64> {
     let mut contest = (case.set_up)().unwrap();
     let mut allocations = 0;
     for _ in 0..MOST_RUNS {
-        let before = HEAP.0.load(Ordering::Relaxed);
+        let before = HEAP.allocations();
         (contest.ours)(OPERATIONS).unwrap();
-        allocations = HEAP.0.load(Ordering::Relaxed) - before;
+        allocations = HEAP.allocations() - before;
         if allocations <= ALLOWANCE {
             return None;
         }

@@ -4,11 +4,10 @@
 //! `XPUHAL_ROUNDS=FIRST..END` runs other seeds than the first 10,000.
 #![cfg(target_os = "linux")]
 
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::io::Write;
 use std::ops::Range;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicIsize, AtomicU64};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 use std::{panic, thread};
@@ -17,35 +16,16 @@ use fake_ascend::Fake;
 use fastrand::Rng;
 use hal_channel::{Channel, ChannelBuilder, Error, ErrorKind, Item, Receiver, Registry, Report};
 use hal_channel::{Result, Sender, Step, Tensor};
-use hal_conformance::{Faulty, Operation};
+use hal_conformance::{CountingHeap, Faulty, Operation};
 use hal_runtime::{Device, Place};
 
 const LONG: Duration = Duration::from_secs(60);
 const PRODUCERS: usize = 2;
 /// What tables and queues may keep as spare capacity. It is under a byte for each round.
-const HEAP_SLACK: isize = 8192;
-
-static HEAP: AtomicIsize = AtomicIsize::new(0);
-
-struct Counting;
-
-// SAFETY: it passes every call on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        HEAP.fetch_add(layout.size() as isize, Relaxed);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        HEAP.fetch_sub(layout.size() as isize, Relaxed);
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
+const HEAP_SLACK: usize = 8192;
 
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static HEAP: CountingHeap = CountingHeap;
 
 /// For each producer, the numbers of its batches.
 type Ledger = Arc<Mutex<[Vec<usize>; PRODUCERS]>>;
@@ -186,14 +166,14 @@ impl Bench {
     }
 
     /// Waits for the queues' own threads to end and their memory to go, and measures the heap.
-    fn settle(&self, most_threads: usize) -> isize {
+    fn settle(&self, most_threads: usize) -> usize {
         let started = Instant::now();
         let is_freed = |place| self.faulty.usage(place).live_allocations == 0;
         while threads() > most_threads || !is_freed(Place::Device) || !is_freed(Place::Pinned) {
             assert!(started.elapsed() < LONG, "{} threads, or memory, are left", threads());
             thread::sleep(Duration::from_millis(5));
         }
-        HEAP.load(Relaxed)
+        HEAP.live_bytes()
     }
 }
 
@@ -261,7 +241,7 @@ fn rounds_neither_hang_nor_leak_nor_lose_an_item() {
     let heap_before = bench.settle(idle_threads);
     run(seeds());
     let heap_after = bench.settle(idle_threads);
-    assert!(heap_after - heap_before < HEAP_SLACK, "the heap grew by {}", heap_after - heap_before);
+    assert!(heap_after < heap_before + HEAP_SLACK, "{heap_before} bytes grew to {heap_after}");
 
     let Bench { fake, npu, .. } = bench;
     drop(npu);

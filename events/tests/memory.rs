@@ -1,35 +1,14 @@
 //! A graph that runs for ever keeps memory flat. Counting needs a process with no other test in it.
 #![cfg(not(loom))]
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use hal_conformance::CountingHeap;
 use hal_events::hal::Command;
 use hal_events::{ErrorKind, Graph, Result};
 
-static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-// SAFETY: every call is passed on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        LIVE_BYTES.fetch_add(layout.size(), Relaxed);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        LIVE_BYTES.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static HEAP: CountingHeap = CountingHeap;
 
 #[test]
 fn an_endless_graph_keeps_memory_flat() -> Result<()> {
@@ -51,7 +30,7 @@ fn an_endless_graph_keeps_memory_flat() -> Result<()> {
                     good.wait()?;
                 }
             }
-            Ok(LIVE_BYTES.load(Relaxed))
+            Ok(HEAP.live_bytes())
         };
         let (warm, late) = (live_bytes_after(500)?, live_bytes_after(4000)?);
         // The slack is for what is in flight, and is 30 bytes for each round.

@@ -1,35 +1,14 @@
-//! The path of an operation takes nothing from the heap. This has a process to itself, since it
+//! Taking and returning a buffer allocates nothing on the heap. This has a process to itself, since it
 //! replaces the allocator.
 #![cfg(not(loom))]
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::sync::{Mutex, mpsc};
 
+use hal_conformance::CountingHeap;
 use hal_pool::{Place, Pool};
 
-thread_local! {
-    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-// SAFETY: it is the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static HEAP: CountingHeap = CountingHeap;
 
 #[test]
 fn taking_and_returning_with_uses_pending_allocates_nothing() {
@@ -46,14 +25,14 @@ fn taking_and_returning_with_uses_pending_allocates_nothing() {
         queue.submit(&stall.unwrap()).unwrap();
         let mut last = None;
         let mut count_in_pool = |step: usize| {
-            let before = ALLOCATIONS.get();
+            let before = HEAP.thread_allocations();
             let output = pool.acquire::<f32>(256 << (step % 3), &queue).unwrap();
             last = Some(output);
-            let allocations = ALLOCATIONS.get() - before;
+            let allocations = HEAP.thread_allocations() - before;
             queue.fill(last.as_ref().unwrap(), 1.0).unwrap();
             allocations
         };
         let counts: Vec<_> = (0..1100).map(&mut count_in_pool).collect();
-        assert_eq!(counts[100..].iter().sum::<usize>(), 0);
+        assert_eq!(counts[100..].iter().sum::<u64>(), 0);
     }
 }

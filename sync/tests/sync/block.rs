@@ -1,4 +1,3 @@
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::future::{pending, poll_fn};
 use std::sync::mpsc;
@@ -6,30 +5,13 @@ use std::task::Poll;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use hal_conformance::CountingHeap;
 use hal_sync::{ErrorKind, Notifier, Semaphore, block_on, block_on_until};
 
 use crate::support::kind;
 
-thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
-
-struct Counting;
-
-// SAFETY: every call goes to the system allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promises are passed on.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promises are passed on.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static HEAP: CountingHeap = CountingHeap;
 
 fn soon() -> Option<Instant> {
     Some(Instant::now() + Duration::from_millis(2))
@@ -39,10 +21,10 @@ fn soon() -> Option<Instant> {
 fn only_the_first_wait_allocates() {
     let (semaphore, notifier) = (Semaphore::new(0), Notifier::new());
     let allocations_to_wait = || {
-        let before = ALLOCATIONS.get();
+        let before = HEAP.thread_allocations();
         assert!(semaphore.acquire_timeout(1, Duration::from_millis(2)).is_err());
         assert!(block_on_until(notifier.wait_async(|| None::<()>), soon()).is_err());
-        ALLOCATIONS.get() - before
+        HEAP.thread_allocations() - before
     };
     assert!(allocations_to_wait() > 0);
     assert_eq!(allocations_to_wait(), 0);

@@ -1,33 +1,14 @@
 //! What the process holds.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-static HEAP_BYTES: AtomicUsize = AtomicUsize::new(0);
+use hal_conformance::CountingHeap;
 
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-struct Counting;
-
-// SAFETY: it passes every call on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        HEAP_BYTES.fetch_add(layout.size(), Ordering::Relaxed);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-        HEAP_BYTES.fetch_sub(layout.size(), Ordering::Relaxed);
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(memory, layout) }
-    }
-}
+static HEAP: CountingHeap = CountingHeap;
 
 pub(crate) fn heap_bytes() -> usize {
-    HEAP_BYTES.load(Ordering::Relaxed)
+    HEAP.live_bytes()
 }
 
 #[derive(Debug)]
