@@ -1,9 +1,11 @@
-//! Does a command's work, on a queue's thread.
+//! Does a command's work.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
-use hal_core::backend::{Job, Launch, Queue, Transfer, Work};
+use hal_core::backend::{Fence, Job, Launch, Queue, Signal, Transfer, Work};
 use hal_core::{Error, ErrorKind, Rect, Result};
 
 use crate::group::Groups;
@@ -13,30 +15,49 @@ use crate::{no_thread, view};
 /// A fill copies from at most this many bytes, which stay in the cache.
 const FILL_TILE: usize = 4096;
 
+/// Runs the jobs of one queue.
 pub(crate) struct Executor {
     helpers: Arc<Helpers>,
-    /// The queue that a foreign call is given. The real one would never close if its own thread
-    /// held it, and a call on the CPU has nothing to enqueue.
-    stand_in: Box<dyn Queue>,
+    timed: bool,
+    /// Whether the previous job succeeded. Jobs never overlap, so this needs no ordering of its own.
+    has_succeeded: AtomicBool,
 }
 
 impl Executor {
-    pub(crate) fn new(helpers: Arc<Helpers>, stand_in: Box<dyn Queue>) -> Self {
-        Self { helpers, stand_in }
+    pub(crate) fn new(helpers: Arc<Helpers>, timed: bool) -> Self {
+        Self { helpers, timed, has_succeeded: AtomicBool::new(true) }
+    }
+
+    /// Runs the queue's next job, and returns its duration if the queue is timed.
+    ///
+    /// # Safety
+    /// The queue's earlier jobs have ended, and nothing that conflicts with this one runs during the
+    /// call.
+    pub(crate) unsafe fn run(&self, job: &Job) -> Result<Option<Duration>> {
+        let mut duration = None;
+        let outcome = job.run_after(self.has_succeeded.load(Relaxed), |work| {
+            let start = self.timed.then(Instant::now);
+            // SAFETY: the caller's promise.
+            unsafe { self.execute(job, work)? };
+            duration = start.map(|start| start.elapsed());
+            Ok(())
+        });
+        self.has_succeeded.store(outcome.is_ok(), Relaxed);
+        outcome.map(|()| duration)
     }
 
     /// `work` is the job's, or one of its steps.
     ///
     /// # Safety
     /// Nothing that conflicts with the work runs during the call.
-    pub(crate) unsafe fn execute(&self, job: &Job, work: &Work) -> Result<()> {
+    unsafe fn execute(&self, job: &Job, work: &Work) -> Result<()> {
         // SAFETY: each of these touches only what the work names.
         unsafe {
             match work {
                 Work::Copy(transfer) => copy(transfer),
                 Work::Fill { to, pattern, .. } => view::slice_mut(to).map(|to| fill(to, pattern)),
                 Work::Launch(launch) => self.launch(job, launch),
-                Work::Foreign(foreign) => foreign.call(&*self.stand_in),
+                Work::Foreign(foreign) => foreign.call(&NoQueue),
                 Work::Sequence(sequence) => {
                     sequence.steps().iter().try_for_each(|step| self.execute(job, step))
                 }
@@ -73,6 +94,25 @@ impl Executor {
             self.helpers.share(own, &share, wanted, history.is_tiny(groups.count()))?;
         }
         groups.outcome()
+    }
+}
+
+/// The queue that a foreign call is given. The real one would never close if its own thread held it,
+/// and a call on the CPU has nothing to enqueue.
+struct NoQueue;
+
+// SAFETY: it takes no command, so there is nothing to order or to wait for.
+unsafe impl Queue for NoQueue {
+    unsafe fn submit(&self, _: &Job) -> Result<Option<Arc<dyn Fence>>> {
+        Err(Error::new(ErrorKind::Unsupported, "a foreign call on the CPU cannot enqueue work"))
+    }
+
+    fn marker(&self) -> Result<Arc<dyn Fence>> {
+        Ok(Signal::reported(Ok(())))
+    }
+
+    fn follow(&self, _: &Arc<dyn Fence>) -> Result<()> {
+        Ok(())
     }
 }
 

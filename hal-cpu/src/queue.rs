@@ -5,7 +5,7 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hal_core::Result;
 use hal_core::backend::{self, Fence, Job, Signal};
@@ -26,8 +26,10 @@ enum Step {
 }
 
 /// The thread ends by itself once this has gone.
-#[derive(Default)]
-pub(crate) struct CpuQueue(Arc<Inbox>);
+pub(crate) struct CpuQueue {
+    inbox: Arc<Inbox>,
+    executor: Arc<Executor>,
+}
 
 #[derive(Default)]
 struct Inbox {
@@ -46,20 +48,19 @@ struct Backlog {
 
 impl CpuQueue {
     pub(crate) fn start(helpers: Arc<Helpers>, timed: bool) -> Result<Self> {
-        let queue = Self::default();
-        let inbox = queue.0.clone();
-        spawn("hal-cpu-queue", move || {
-            inbox.serve(&Executor::new(helpers, Box::<Self>::default()), timed)
-        })?;
+        let executor = Arc::new(Executor::new(helpers, timed));
+        let queue = Self { inbox: Arc::default(), executor: executor.clone() };
+        let inbox = queue.inbox.clone();
+        spawn("hal-cpu-queue", move || inbox.serve(&executor))?;
         Ok(queue)
     }
 
     fn send(&self, step: Step) {
-        self.0.push(|_| (step, ()));
+        self.inbox.push(|_| (step, ()));
     }
 
     fn send_signalled(&self, step: impl FnOnce(Signal) -> Step) -> Arc<dyn Fence> {
-        self.0.push(|spent| {
+        self.inbox.push(|spent| {
             let signal = spent.pop_front_if(Signal::reset).unwrap_or_else(|| {
                 // Somebody keeps the oldest one's fence, so try another next time.
                 spent.rotate_left(spent.len().min(1));
@@ -92,6 +93,11 @@ unsafe impl backend::Queue for CpuQueue {
         self.send(Step::Follow(fence.clone()));
         Ok(())
     }
+
+    unsafe fn submit_and_wait(&self, job: &Job) -> Result<Option<Duration>> {
+        // SAFETY: the queue is idle, and the caller ordered the job after all that conflicts with it.
+        unsafe { self.executor.run(job) }
+    }
 }
 
 impl Inbox {
@@ -108,9 +114,8 @@ impl Inbox {
         result
     }
 
-    fn serve(&self, executor: &Executor, timed: bool) {
+    fn serve(&self, executor: &Executor) {
         let (mut steps, mut spent) = (Vec::new(), Vec::new());
-        let mut has_succeeded = true;
         loop {
             let mut backlog = self.backlog.lock();
             let room = SPARE_SIGNALS - backlog.spent.len();
@@ -125,8 +130,11 @@ impl Inbox {
             for step in steps.drain(..) {
                 match step {
                     Step::Run(job, signal) => {
-                        let outcome = run(job, executor, timed, has_succeeded);
-                        has_succeeded = outcome.is_ok();
+                        // SAFETY: `submit`'s caller ordered the job after all that conflicts with it.
+                        let outcome = unsafe { executor.run(&job) };
+                        let has_succeeded = outcome.is_ok();
+                        // Whoever sees the signal expects the job's memory to have been let go.
+                        drop(job);
                         signal.set(outcome);
                         // A reused signal would keep its error alive, then drop it under a lock.
                         spent.extend(has_succeeded.then_some(signal));
@@ -143,22 +151,4 @@ impl Inbox {
             spent.shrink_to(SPARE_SIGNALS);
         }
     }
-}
-
-/// Takes the job by value, since it has to be gone before its signal is set.
-fn run(
-    job: Job,
-    executor: &Executor,
-    timed: bool,
-    after_success: bool,
-) -> Result<Option<Duration>> {
-    let mut duration = None;
-    job.run_after(after_success, |work| {
-        let start = timed.then(Instant::now);
-        // SAFETY: `submit`'s caller ordered the job after all that conflicts with it.
-        unsafe { executor.execute(&job, work)? };
-        duration = start.map(|start| start.elapsed());
-        Ok(())
-    })?;
-    Ok(duration)
 }

@@ -105,13 +105,7 @@ impl QueueThread {
     fn pass_on(&self, job: &Job) -> Result<Option<Duration>> {
         self.controls.attempt(Operation::running(job.work()))?;
         // SAFETY: the runtime made the same promises to the wrapper, everything that the job had to
-        // follow has ended, and the job outlives the wait below.
-        let submitted = unsafe { self.inner.submit(job) };
-        let fence = match &submitted {
-            Ok(Some(fence)) => fence.clone(),
-            // A refused command may have been enqueued in part.
-            _ => self.inner.marker().map_err(|error| error.with_kind(ErrorKind::Lost))?,
-        };
-        fence.wait().and(submitted).map(|_| fence.duration())
+        // follow has ended, and only this thread uses the inner queue.
+        unsafe { self.inner.submit_and_wait(job) }
     }
 }

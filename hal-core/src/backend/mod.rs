@@ -258,6 +258,26 @@ pub unsafe trait Queue: Any + Send + Sync {
     /// # Errors
     /// The driver's.
     fn follow(&self, fence: &Arc<dyn Fence>) -> Result<()>;
+
+    /// Runs one command to its end, and returns its duration on a timed queue. This is for a wrapper
+    /// that passes commands on one at a time. A queue that is a host thread can do the work on the
+    /// calling thread instead, which saves two switches between threads.
+    ///
+    /// # Errors
+    /// As for `submit`, or the command's own. Unless it is `Lost`, the device has let go of the memory.
+    ///
+    /// # Safety
+    /// As for `submit`. All earlier work in this queue has ended, and no other call overlaps this one.
+    unsafe fn submit_and_wait(&self, job: &Job) -> Result<Option<Duration>> {
+        // SAFETY: the caller's promise.
+        let submitted = unsafe { self.submit(job) };
+        let fence = match &submitted {
+            Ok(Some(fence)) => fence.clone(),
+            // A refused command may have been enqueued in part.
+            _ => self.marker().map_err(|error| error.with_kind(ErrorKind::Lost))?,
+        };
+        fence.wait().and(submitted).map(|_| fence.duration())
+    }
 }
 
 /// A point in a queue. Any number of threads may ask it, any number of times. It may be dropped

@@ -213,7 +213,7 @@ impl Foreign {
     ///
     /// # Safety
     /// `queue` stands for the queue that is running or recording this call's job. A worker thread,
-    /// which cannot reach the queue that the runtime owns, may pass any value of that type.
+    /// which cannot reach the queue that the runtime owns, may pass a stand-in.
     pub unsafe fn call(&self, queue: &dyn Queue) -> Result<()> {
         let call = Call { queue, spans: &self.spans };
         catch_unwind(AssertUnwindSafe(|| (self.body)(&call)))
