@@ -2,8 +2,10 @@
 // `tests/loom.rs` builds the two locks by themselves.
 #![cfg(not(loom))]
 
-// Each layer uses only those after it: `job`, `window`, `epoch`, `state` and `transport`.
+// Each layer uses only those after it: `job`, `window`, `epoch`, `state`, `comm`,
+// `bootstrap` and `transport`.
 mod address;
+mod bootstrap;
 mod borrowing;
 mod combine;
 mod comm;
@@ -13,7 +15,6 @@ mod epoch;
 mod error;
 mod group;
 mod job;
-mod layout;
 mod operand;
 mod primitive;
 mod retry;
@@ -41,9 +42,6 @@ pub use self::element::{Complex, Element, Integer, LocF32, LocF64, LocI16, LocI3
 pub use self::epoch::{Assert, Epoch, Exposure, Fence, Lock, LockMode, Request, Signal, Started};
 pub use self::group::Group;
 pub use self::job::{Job, launch};
-pub use self::layout::Layout;
-pub use self::operand::{Destination, Origin, Own, Position};
-pub use self::state::{ErrorHandler, Flavor};
-pub use self::window::{
-    AttributeKey, Compare, MemoryModel, Region, Segment, Window, WindowBuilder,
-};
+pub use self::operand::{Destination, Layout, Origin, Own, Position};
+pub use self::state::{ErrorHandler, Flavor, MemoryModel};
+pub use self::window::{AttributeKey, Compare, Region, Segment, Window, WindowBuilder};

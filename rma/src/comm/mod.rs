@@ -7,11 +7,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytemuck::{Pod, cast_slice_mut};
-use hal_runtime::Result;
+use hal_runtime::{Buffer, Result};
 
+use self::device::{check_room, download, upload};
 use crate::combine::Reduction;
 use crate::cores;
 use crate::element::{Element, Op};
+use crate::error::zeroed;
 use crate::group::Group;
 use crate::transport::device::StagingPool;
 use crate::transport::{Collective, Team};
@@ -36,6 +38,23 @@ pub struct Comm {
 impl Comm {
     pub(crate) fn new(team: Team) -> Self {
         Self { team: Arc::new(team), staging: Arc::default() }
+    }
+
+    /// The ranks of a communicator of the program's own MPI, which is then neither initialised nor
+    /// finalised here. It is collective, and the communicator is duplicated.
+    ///
+    /// Below `MPI_THREAD_MULTIPLE` there is no progress thread (see [`progress`](Self::progress)),
+    /// and only the thread that first handed MPI in can make calls that reach other machines. Once
+    /// the program has finalised MPI, calls fail with `Closed`.
+    ///
+    /// # Errors
+    /// `Unavailable` unless MPI is initialised or if another MPI's launcher started the program,
+    /// `InvalidInput` for an inter-communicator, `InUse` within a loan, and MPI's errors.
+    #[cfg(feature = "mpi")]
+    pub fn from_mpi(comm: &impl mpi::traits::Communicator) -> Result<Self> {
+        crate::borrowing::refuse_in_loan()?;
+        crate::transport::mpi::start(false)?;
+        crate::bootstrap::mpi::join(comm).map(Self::new)
     }
 
     /// The caller's number, below [`size`](Self::size).
@@ -191,6 +210,77 @@ impl Comm {
                 (0..self.size()).filter(|at| choices[*at][0] == color).collect();
             ranks.sort_by_key(|rank| choices[*rank][1]);
             all.split(&ranks).map(Self::new)
+        })
+    }
+}
+
+/// # Collectives on device buffers
+/// These are ordered with the commands that use their buffers, on every queue: they follow those
+/// already submitted, and are complete for those submitted afterwards. Data is staged through the
+/// host. Every rank must use this form of the call, on any device.
+///
+/// ## Errors
+/// Those of the call on slices. A device's error on one rank fails the call on all.
+#[allow(clippy::missing_errors_doc, reason = "given once, above")]
+impl Comm {
+    /// [`broadcast`](Self::broadcast), in place.
+    pub fn broadcast_on_device<T: Pod>(&self, data: &Buffer<T>, root: usize) -> Result<()> {
+        let is_root = self.rank() == root;
+        let input = if is_root { download(&self.staging, data) } else { zeroed(data.len()) };
+        self.staged(input, (!is_root).then_some(data), |all, mut input| {
+            calls::broadcast(all, &mut input, root).map(|()| input)
+        })
+    }
+
+    /// [`all_reduce`](Self::all_reduce), in place.
+    pub fn all_reduce_on_device<T: Element>(&self, data: &Buffer<T>, op: Op) -> Result<()> {
+        self.staged(download(&self.staging, data), Some(data), |all, mut input| {
+            calls::all_reduce(all, &mut input, op).map(|()| input)
+        })
+    }
+
+    /// [`scan`](Self::scan), in place.
+    pub fn scan_on_device<T: Element>(&self, data: &Buffer<T>, op: Op) -> Result<()> {
+        self.staged(download(&self.staging, data), Some(data), |all, mut input| {
+            calls::scan(all, &mut input, op).map(|()| input)
+        })
+    }
+
+    /// Fills `into` with every rank's `data` in rank order. All are equally long.
+    pub fn all_gather_on_device<T: Pod>(&self, data: &Buffer<T>, into: &Buffer<T>) -> Result<()> {
+        let input = check_room(into, data.len().saturating_mul(self.size()))
+            .and(download(&self.staging, data));
+        self.staged(input, Some(into), |all, input| calls::all_gather_equal(all, &input))
+    }
+
+    /// [`all_to_all`](Self::all_to_all), from `data` to `into`, which is as long.
+    pub fn all_to_all_on_device<T: Pod>(&self, data: &Buffer<T>, into: &Buffer<T>) -> Result<()> {
+        let input = check_room(into, data.len()).and(download(&self.staging, data));
+        self.staged(input, Some(into), |all, input| calls::all_to_all(all, &input))
+    }
+
+    /// [`reduce_scatter`](Self::reduce_scatter), from `data` to `into`, which holds one block.
+    pub fn reduce_scatter_on_device<T: Element>(
+        &self,
+        data: &Buffer<T>,
+        into: &Buffer<T>,
+        op: Op,
+    ) -> Result<()> {
+        let input = check_room(into, data.len() / self.size()).and(download(&self.staging, data));
+        self.staged(input, Some(into), |all, input| calls::reduce_scatter(all, &input, op))
+    }
+
+    /// Runs `call` on the `input` from this rank's device, and writes its result to `output`.
+    fn staged<T: Pod>(
+        &self,
+        input: Result<Vec<T>>,
+        output: Option<&Buffer<T>>,
+        call: impl FnOnce(&mut Collective<'_>, Vec<T>) -> Result<Vec<T>>,
+    ) -> Result<()> {
+        Collective::run(&self.team, |all| {
+            let input = all.agree("the same collective on a device", &[], input)?;
+            let result = call(all, input)?;
+            all.all_succeed(output.map_or(Ok(()), |output| upload(&self.staging, &result, output)))
         })
     }
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use hal_runtime::Result;
 
-use super::Assert;
-use super::access::{Epoch, EpochKind, guard};
+use super::access::{Epoch, guard};
+use super::assert::Assert;
+use super::open::EpochKind;
 use crate::borrowing::refuse_in_loan;
 use crate::state::WindowState;
 use crate::transport::Collective;
@@ -57,7 +58,7 @@ impl<'w, T> Fence<'w, T> {
     /// Those of [every collective](crate::Comm#errors-of-every-collective).
     pub fn close(mut self) -> Result<()> {
         self.fence()?;
-        self.0.end()
+        self.0.open.end()
     }
 }
 

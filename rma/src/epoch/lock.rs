@@ -5,9 +5,10 @@ use std::time::Instant;
 
 use hal_runtime::{ErrorKind, Result};
 
-use super::Assert;
-use super::access::{Epoch, EpochKind, guard};
+use super::access::{Epoch, guard};
+use super::assert::Assert;
 use super::lock_queue::{self, LockRequest};
+use super::open::EpochKind;
 use crate::borrowing::{is_in_loan, refuse_in_loan};
 use crate::retry::retry;
 use crate::state::WindowState;
@@ -40,7 +41,7 @@ impl<T> Lock<'_, T> {
     /// within a [loan](crate::Window::with_local): the lock is then released when that ends.
     #[inline(always)]
     pub fn unlock(self) -> Result<()> {
-        self.0.unlock()
+        self.0.open.unlock()
     }
 }
 

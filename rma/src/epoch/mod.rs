@@ -5,7 +5,7 @@ mod assert;
 mod fence;
 mod lock;
 mod lock_queue;
-mod operations;
+mod open;
 mod pscw;
 mod request;
 mod signal;

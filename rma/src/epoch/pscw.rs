@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 
 use hal_runtime::Result;
 
-use super::Assert;
-use super::access::{Epoch, EpochKind, guard};
+use super::access::{Epoch, guard};
+use super::assert::Assert;
+use super::open::EpochKind;
 use crate::borrowing::refuse_in_loan;
 use crate::error::{invalid, would_block};
 use crate::group::Group;
@@ -59,7 +60,7 @@ impl<'w, T> Started<'w, T> {
     /// `Lost` if a rank has failed, and the errors of operations that were still under way. `InUse`
     /// within a [loan](crate::Window::with_local): the epoch is then completed when that ends.
     pub fn complete(self) -> Result<()> {
-        self.0.end()
+        self.0.open.end()
     }
 }
 

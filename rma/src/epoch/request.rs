@@ -6,14 +6,12 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::{Pod, cast_slice_mut};
 use hal_runtime::Result;
 
-use super::access::Epoch;
-use super::operations::accumulation;
+use super::open::OpenEpoch;
 use crate::borrowing::refuse_in_loan;
-use crate::element::{Element, Op};
-use crate::error::{error, would_block, zeroed};
+use crate::error::{error, would_block};
 use crate::operand::Position;
 use crate::retry::RetryTimer;
 use crate::state::WindowState;
@@ -33,100 +31,25 @@ pub struct Request<T: Pod> {
     timer: RetryTimer,
 }
 
-impl<T: Pod> Epoch<'_, T> {
-    /// Begins a [`put`](Self::put). The target is certain to have the data only after a flush.
-    ///
-    /// # Errors
-    /// Those of [every operation](Self#errors-of-every-operation).
-    pub fn request_put<'a>(
-        &self,
-        data: Vec<T>,
-        rank: usize,
-        at: impl Into<Position<'a>>,
-    ) -> Result<Request<T>> {
-        self.begin(Ok(data), &[], rank, at.into(), |data, _| Ok(Action::Put(cast_slice(data))))
-    }
-
-    /// Begins a [`get`](Self::get) of `len` elements.
-    ///
-    /// # Errors
-    /// `OutOfMemory`, and those of [every operation](Self#errors-of-every-operation).
-    pub fn request_get<'a>(
-        &self,
-        len: usize,
-        rank: usize,
-        at: impl Into<Position<'a>>,
-    ) -> Result<Request<T>> {
-        self.begin(zeroed(len), &[], rank, at.into(), |data, _| {
-            Ok(Action::Get(cast_slice_mut(data)))
-        })
-    }
-
-    /// Like [`request_get`](Self::request_get), into a `Vec` that an earlier request may have handed
-    /// back. It fetches as many elements as `into` has.
-    ///
-    /// # Errors
-    /// Those of [every operation](Self#errors-of-every-operation).
-    pub fn request_get_into<'a>(
-        &self,
-        into: Vec<T>,
-        rank: usize,
-        at: impl Into<Position<'a>>,
-    ) -> Result<Request<T>> {
-        self.begin(Ok(into), &[], rank, at.into(), |data, _| Ok(Action::Get(cast_slice_mut(data))))
-    }
-
-    fn begin(
-        &self,
-        result: Result<Vec<T>>,
+impl<T: Pod> Request<T> {
+    /// `action` makes the operation of `data`, which the request then owns, and `operands`.
+    pub(super) fn begin(
+        epoch: &OpenEpoch<'_>,
+        data: Result<Vec<T>>,
         operands: &[T],
         rank: usize,
         at: Position<'_>,
         action: impl for<'d> FnOnce(&'d mut [T], &'d [T]) -> Result<Action<'d>>,
-    ) -> Result<Request<T>> {
-        let state = self.state();
-        state.report(self.open.admit(rank).and(result).and_then(|mut result| {
-            let fetches = state.begin(rank, at, size_of::<T>(), action(&mut result, operands)?)?;
+    ) -> Result<Self> {
+        let state = &*epoch.state;
+        state.report(epoch.admit(rank).and(data).and_then(|mut data| {
+            let fetches = state.begin(rank, at, size_of::<T>(), action(&mut data, operands)?)?;
             state.routes.send(rank)?;
-            let (data, window) = (Some((result, fetches)), Arc::downgrade(&self.open.state));
-            Ok(Request { data, rank, window, timer: RetryTimer::default() })
+            let (data, window) = (Some((data, fetches)), Arc::downgrade(state));
+            Ok(Self { data, rank, window, timer: RetryTimer::default() })
         }))
     }
-}
 
-impl<T: Element> Epoch<'_, T> {
-    /// Begins an [`accumulate`](Self::accumulate).
-    ///
-    /// # Errors
-    /// Those of [every operation](Self#errors-of-every-operation).
-    pub fn request_accumulate<'a>(
-        &self,
-        data: Vec<T>,
-        rank: usize,
-        at: impl Into<Position<'a>>,
-        op: Op,
-    ) -> Result<Request<T>> {
-        self.begin(Ok(data), &[], rank, at.into(), |data, _| accumulation(data, None, op))
-    }
-
-    /// Begins a [`get_accumulate`](Self::get_accumulate) of as many elements as `data` has.
-    ///
-    /// # Errors
-    /// `OutOfMemory`, and those of [every operation](Self#errors-of-every-operation).
-    pub fn request_get_accumulate<'a>(
-        &self,
-        data: Vec<T>,
-        rank: usize,
-        at: impl Into<Position<'a>>,
-        op: Op,
-    ) -> Result<Request<T>> {
-        self.begin(zeroed(data.len()), &data, rank, at.into(), |previous, data| {
-            accumulation(data, Some(previous), op)
-        })
-    }
-}
-
-impl<T: Pod> Request<T> {
     /// Blocks until the operation is complete, and returns its data.
     ///
     /// # Errors

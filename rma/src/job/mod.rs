@@ -2,9 +2,6 @@
 
 #[cfg(target_os = "linux")]
 mod binding;
-#[cfg(target_os = "linux")]
-mod handshake;
-mod launcher;
 #[cfg(feature = "mpi")]
 mod mpi;
 #[cfg(target_os = "linux")]
@@ -22,6 +19,7 @@ use std::process::{Command, ExitStatus};
 
 use hal_runtime::Result;
 
+use crate::bootstrap::launcher;
 use crate::borrowing::refuse_in_loan;
 use crate::comm::Comm;
 use crate::error::invalid;
@@ -44,7 +42,7 @@ use crate::transport::MOST_RANKS;
 #[derive(Clone, Debug)]
 #[must_use = "nothing starts until `run` is called"]
 pub struct Job {
-    start: Ranks,
+    ranks: Ranks,
     args: Option<Vec<OsString>>,
     binds: bool,
 }
@@ -119,7 +117,7 @@ impl Job {
     /// - `InUse` within a [loan](crate::Window::with_local).
     pub fn run<R: Send>(self, rank: impl Fn(&Comm) -> Result<R> + Sync) -> Result<R> {
         refuse_in_loan()?;
-        match self.start {
+        match self.ranks {
             Ranks::Threads(size) => rank::run_threads(check_size(size)?, &rank),
             Ranks::Processes(size, site) => {
                 processes::run(check_size(size)?, site, self.args, self.binds, &rank)
@@ -135,8 +133,8 @@ impl Job {
         }
     }
 
-    fn new(start: Ranks) -> Self {
-        Self { start, args: None, binds: true }
+    fn new(ranks: Ranks) -> Self {
+        Self { ranks, args: None, binds: true }
     }
 }
 

@@ -1,125 +1,23 @@
-//! Jobs whose ranks MPI has started. The ranks of each machine join one arena of shared memory.
+//! Running a rank that MPI has started.
 
 use std::sync::Arc;
 
 use hal_runtime::Result;
 use mpi::topology::SimpleCommunicator;
 
-use super::launcher;
 use super::rank::{Body, outcome, run_on};
-use crate::borrowing::refuse_in_loan;
+use crate::bootstrap::mpi::join;
 use crate::comm::Comm;
-use crate::error::error;
-use crate::transport::mpi::{Communicator, Location, connect, finalize, start, wait_for_all};
-use crate::transport::{Endpoint, Machine, VERSION};
-
-impl Comm {
-    /// The ranks of a communicator of the program's own MPI, which is then neither initialised nor
-    /// finalised here. It is collective, and the communicator is duplicated.
-    ///
-    /// Below `MPI_THREAD_MULTIPLE` there is no progress thread (see [`progress`](Self::progress)),
-    /// and only the thread that first handed MPI in can make calls that reach other machines. Once
-    /// the program has finalised MPI, calls fail with `Closed`.
-    ///
-    /// # Errors
-    /// `Unavailable` unless MPI is initialised or if another MPI's launcher started the program,
-    /// `InvalidInput` for an inter-communicator, `InUse` within a loan, and MPI's errors.
-    pub fn from_mpi(comm: &impl mpi::traits::Communicator) -> Result<Self> {
-        refuse_in_loan()?;
-        start(false)?;
-        join(Communicator::duplicate(comm)?)
-    }
-}
+use crate::transport::mpi::{finalize, start, wait_for_all};
 
 pub(super) fn run<R>(body: &Body<'_, R>) -> Result<R> {
     let is_ours = start(true)?;
-    let world = join(Communicator::duplicate(&SimpleCommunicator::world())?)?;
+    let world = Comm::new(join(&SimpleCommunicator::world())?);
     let own = run_on(&world, body);
     let endpoint = Arc::clone(&world.team.endpoint);
     drop(world);
-    // Otherwise finalising could wait for ever. `mpirun` ends a job whose rank exits without it.
+    // Finalising would hang if a rank of a failed job never left. It is then skipped, which makes
+    // `mpirun` end the job.
     let finalized = if wait_for_all(&endpoint) && is_ours { finalize() } else { Ok(()) };
     outcome(endpoint.machine(), own).and_then(|value| finalized.map(|()| value))
-}
-
-fn join(comm: Communicator) -> Result<Comm> {
-    check_launcher()?;
-    let neighbours = comm.on_this_machine()?;
-    let leader = neighbours.all_gather(comm.rank)?[0];
-    // Ranks that cannot share memory, as in separate containers, are machines of their own.
-    let (machine, location) = match share_memory(&neighbours)? {
-        Some(machine) => (Ok(machine), [leader, neighbours.rank]),
-        None => (Machine::for_threads(1, Endpoint::first_team_len(1)), [comm.rank, 0]),
-    };
-    let version = if machine.is_ok() { VERSION as usize } else { 0 };
-    let all = comm.all_gather([version, location[0], location[1]])?;
-    let machine = machine?;
-    if let Some(rank) = all.iter().position(|other| other[0] != version) {
-        return Err(error!(
-            Unavailable,
-            "rank {rank} has another version of this library, or no memory"
-        ));
-    }
-    let locations = all.iter().map(|&[_, machine, slot]| Location { machine, slot }).collect();
-    connect(comm, machine, locations).map(Comm::new)
-}
-
-/// Under another MPI's launcher every process is rank 0 of 1, and would repeat the whole job.
-fn check_launcher() -> Result<()> {
-    match launcher::size() {
-        Some((variable, size @ 2..)) if Communicator::world_size()? == 1 => Err(error!(
-            Unavailable,
-            "{variable} says that {size} ranks were started, but MPI has found only this one: use \
-             the launcher of the MPI that the program was built with, or give `srun` its `--mpi`"
-        )),
-        _ => Ok(()),
-    }
-}
-
-/// Gives the same answer on all of them.
-#[cfg(target_os = "linux")]
-fn share_memory(neighbours: &Communicator) -> Result<Option<Machine>> {
-    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-    use std::thread;
-
-    use super::handshake::{JobListener, join_at};
-    use crate::transport::MOST_RANKS;
-
-    let (rank, size) = (neighbours.rank, neighbours.size);
-    if !(2..=MOST_RANKS).contains(&size) {
-        return Ok(None);
-    }
-    let open = || {
-        let (machine, memory) =
-            Machine::for_processes(size, Endpoint::first_team_len(size)).ok()?;
-        Some((machine, JobListener::open(memory, size).ok()?))
-    };
-    let (created, door) = (rank == 0).then(open).flatten().unzip();
-    let all_have_tried = &AtomicBool::new(false);
-    thread::scope(|scope| {
-        let invitation = door.and_then(|door| {
-            let invitation = door.invitation();
-            let admit = move || door.admit_until(|| all_have_tried.load(Relaxed));
-            thread::Builder::new().spawn_scoped(scope, admit).ok().map(|_| invitation)
-        });
-        let shared =
-            neighbours.all_gather(invitation.unwrap_or_default()).and_then(|invitations| {
-                let [name, secret] =
-                    invitations[0].each_ref().map(|text| String::from_utf8_lossy(text));
-                let machine = match rank {
-                    _ if invitations[0] == [[0; 32]; 2] => None,
-                    0 => created,
-                    _ => join_at(&name, &secret, rank).ok().map(|member| member.job),
-                };
-                let have_joined = neighbours.all_gather(u8::from(machine.is_some()))?;
-                Ok(machine.filter(|_| !have_joined.contains(&0)))
-            });
-        all_have_tried.store(true, Relaxed);
-        shared
-    })
-}
-
-#[cfg(not(target_os = "linux"))]
-fn share_memory(_: &Communicator) -> Result<Option<Machine>> {
-    Ok(None)
 }

@@ -14,9 +14,9 @@ use hal_runtime::Result;
 use rustix::process::{Signal, getpid, getppid};
 
 use super::binding::Binding;
-use super::handshake::{self, Member};
 use super::rank::{Body, outcome, run_rank};
 use super::supervisor::{GRACE, Supervisor};
+use crate::bootstrap::handshake::{self, Member};
 use crate::error::{error, invalid, no_thread};
 
 /// In a process that `Job::processes` started: the parent's id, and where it made that call.
@@ -66,12 +66,12 @@ fn lead<R>(
         binding.apply_to(rank, &mut command);
         supervisor.start(rank, command, false)?;
     }
-    let job = supervisor.job.clone();
+    let machine = supervisor.machine.clone();
     let own = thread::scope(|scope| {
         spawn(scope, || _ = supervisor.run(&mut || None))?;
-        binding.while_bound(0, || run_rank(&job, 0, body))
+        binding.while_bound(0, || run_rank(&machine, 0, body))
     });
-    outcome(&job, own)
+    outcome(&machine, own)
 }
 
 /// Runs the rank that `lead` started this process for, and exits.
@@ -83,7 +83,7 @@ fn follow<R>(size: usize, is_right_call: bool, body: &Body<'_, R>) -> ! {
                     "it reached another `Job::processes` first; steer it with `Job::args`"
                 ))
             };
-            let body = if is_right_call && member.job.size == size { body } else { &strayed };
+            let body = if is_right_call && member.machine.size == size { body } else { &strayed };
             // Rank 0 reports the error.
             i32::from(run_member(&member, true, body).is_err())
         }
@@ -102,16 +102,16 @@ pub(super) fn run_launched<R>(body: &Body<'_, R>) -> Result<R> {
 
 /// Runs the rank, while a thread waits for the supervisor's death.
 fn run_member<R>(member: &Member, is_led_by_rank_0: bool, body: &Body<'_, R>) -> Result<R> {
-    let Member { job, rank, stream } = member;
+    let Member { machine, rank, stream } = member;
     let leaving = AtomicBool::new(false);
     thread::scope(|scope| {
         spawn(scope, || {
             _ = (&mut &*stream).read_exact(&mut [0]);
             match (leaving.load(Relaxed), is_led_by_rank_0) {
                 (true, _) => {}
-                (false, false) => _ = job.health.fail(0, "the launcher has ended"),
+                (false, false) => _ = machine.health.fail(0, "the launcher has ended"),
                 (false, true) => {
-                    job.health.fail(0, "rank 0 ended before it had finished");
+                    machine.health.fail(0, "rank 0 ended before it had finished");
                     // Nobody else is left to end a rank that goes on regardless.
                     _ = thread::Builder::new().spawn(|| {
                         thread::sleep(GRACE);
@@ -120,7 +120,7 @@ fn run_member<R>(member: &Member, is_led_by_rank_0: bool, body: &Body<'_, R>) ->
                 }
             }
         })?;
-        let result = run_rank(job, *rank, body);
+        let result = run_rank(machine, *rank, body);
         leaving.store(true, Relaxed);
         _ = stream.shutdown(Shutdown::Both);
         result

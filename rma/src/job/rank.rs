@@ -35,29 +35,29 @@ pub(super) fn outcome<R>(machine: &Machine, own: Result<R>) -> Result<R> {
 }
 
 pub(super) fn run_threads<R: Send>(size: usize, body: &Body<'_, R>) -> Result<R> {
-    let job = &Machine::for_threads(size, Endpoint::first_team_len(size))?;
+    let machine = &Machine::for_threads(size, Endpoint::first_team_len(size))?;
     let mut results = thread::scope(|scope| {
         let spawn = |rank| {
             let thread = thread::Builder::new().name(format!("rank {rank}"));
-            thread.spawn_scoped(scope, move || run_rank(job, rank, body)).map_err(|cause| {
+            thread.spawn_scoped(scope, move || run_rank(machine, rank, body)).map_err(|cause| {
                 let error = no_thread(cause).context(format!("rank {rank}"));
-                job.health.fail(rank, &error.to_string());
+                machine.health.fail(rank, &error.to_string());
                 error
             })
         };
         let others: Vec<_> = (1..size).map(spawn).collect::<Result<_>>()?;
-        let mut results = vec![run_rank(job, 0, body)];
+        let mut results = vec![run_rank(machine, 0, body)];
         let joined = others.into_iter().map(thread::ScopedJoinHandle::join);
         results.extend(
             joined.map(|result| result.unwrap_or_else(|panic| panic::resume_unwind(panic))),
         );
         Ok::<_, Error>(results)
     })?;
-    let first = job.health.culprit().filter(|rank| results[*rank].is_err());
+    let first = machine.health.culprit().filter(|rank| results[*rank].is_err());
     match first.or_else(|| results.iter().position(Result::is_err)) {
         Some(rank) => {
             results.swap_remove(rank).map_err(|error| error.context(format!("rank {rank} failed")))
         }
-        None => job.health.outcome().and(results.swap_remove(0)),
+        None => machine.health.outcome().and(results.swap_remove(0)),
     }
 }

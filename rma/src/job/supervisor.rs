@@ -11,7 +11,7 @@ use hal_runtime::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, Pid, PidfdFlags, Resource, Signal};
 
-use super::handshake::JobListener;
+use crate::bootstrap::handshake::JobListener;
 use crate::error::error;
 use crate::transport::{Endpoint, Machine};
 
@@ -25,7 +25,7 @@ const ENDINGS: [(Duration, Signal); 2] =
 const STATUS_DELAY: Duration = Duration::from_millis(200);
 
 pub(super) struct Supervisor {
-    pub(super) job: Machine,
+    pub(super) machine: Machine,
     pub(super) listener: JobListener,
     running: Vec<Process>,
     connections: Vec<Connection>,
@@ -50,11 +50,11 @@ struct Connection {
 impl Supervisor {
     pub(super) fn new(size: usize) -> Result<Self> {
         make_room_for_descriptors(size)?;
-        let (job, memory) = Machine::for_processes(size, Endpoint::first_team_len(size))?;
+        let (machine, memory) = Machine::for_processes(size, Endpoint::first_team_len(size))?;
         let listener = JobListener::open(memory, size)
             .map_err(|cause| error!(Unavailable, "cannot open the job's socket: {cause}"))?;
         let (running, connections, hang_ups, failures) = Default::default();
-        Ok(Self { job, listener, running, connections, hang_ups, failures })
+        Ok(Self { machine, listener, running, connections, hang_ups, failures })
     }
 
     /// If `command` makes the process lead a group, signals go to the whole group.
@@ -90,14 +90,14 @@ impl Supervisor {
             while let Some(number) = signal() {
                 Signal::from_named_raw(number).into_iter().for_each(|signal| self.send(signal));
             }
-            if self.job.health.has_failed() {
+            if self.machine.health.has_failed() {
                 let since = failed_at.get_or_insert_with(Instant::now).elapsed();
                 if let Some((_, signal)) = endings.next_if(|(delay, _)| since >= *delay) {
                     self.send(*signal);
                 }
             }
         }
-        let culprit = self.job.health.culprit();
+        let culprit = self.machine.health.culprit();
         let first = self.failures.iter().find(|(rank, _)| Some(*rank) == culprit);
         first.or(self.failures.first()).map_or_else(ExitStatus::default, |(_, status)| *status)
     }
@@ -129,7 +129,7 @@ impl Supervisor {
                 }
                 Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
                 Err(cause) => {
-                    self.job.health.fail(0, &format!("a rank cannot be admitted: {cause}"));
+                    self.machine.health.fail(0, &format!("a rank cannot be admitted: {cause}"));
                 }
             }
         }
@@ -154,8 +154,10 @@ impl Supervisor {
     /// Catches the death of a rank whose wrapper, such as a shell script, lives on.
     fn blame_hang_ups(&mut self) {
         for (rank, _) in self.hang_ups.extract_if(.., |(_, at)| at.elapsed() > STATUS_DELAY) {
-            if !self.job.health.has_finished(rank) {
-                self.job.health.fail(rank, &format!("rank {rank} ended before it had finished"));
+            if !self.machine.health.has_finished(rank) {
+                self.machine
+                    .health
+                    .fail(rank, &format!("rank {rank} ended before it had finished"));
             }
         }
     }
@@ -163,7 +165,7 @@ impl Supervisor {
     fn reap(&mut self, process: Process) {
         let rank = process.rank;
         let status = process.end();
-        let health = &self.job.health;
+        let health = &self.machine.health;
         if !status.success() {
             // A rank that finished a failed job has reported its own error, if it had one.
             if !(health.has_finished(rank) && health.has_failed()) {

@@ -13,9 +13,8 @@ use hal_runtime::{Error, ErrorKind, Result, ok_or_log};
 
 use self::directory::{RegionDirectory, RegionPin};
 use self::epochs::Epochs;
-use self::properties::Attributes;
-pub(crate) use self::properties::Properties;
-pub use self::properties::{ErrorHandler, Flavor};
+use self::properties::{Attributes, Properties};
+pub use self::properties::{ErrorHandler, Flavor, MemoryModel};
 pub(crate) use self::words::ControlLayout;
 use crate::borrowing::{defer, must_defer};
 use crate::error::{error, invalid, lock, zeroed};
@@ -57,12 +56,7 @@ impl CheckedSpan<'_> {
 }
 
 impl WindowState {
-    pub(crate) fn new(
-        routes: Routes,
-        flavor: Flavor,
-        words: ControlLayout,
-        properties: Properties,
-    ) -> Self {
+    pub(crate) fn new(routes: Routes, flavor: Flavor, words: ControlLayout) -> Self {
         Self {
             epochs: Epochs::new(routes.team.rank(), routes.team.size()),
             routes,
@@ -70,7 +64,7 @@ impl WindowState {
             flavor,
             staging: StagingPool::default(),
             directory: RegionDirectory::new(words),
-            properties: Mutex::new(properties),
+            properties: Mutex::default(),
             attributes: Mutex::default(),
         }
     }

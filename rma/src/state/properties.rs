@@ -26,6 +26,17 @@ pub enum Flavor {
     Device,
 }
 
+/// Whether a rank's own loads and stores meet the same copy of its part as operations do. It
+/// matters only to code that goes through [`Window::base`](crate::Window::base).
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+#[non_exhaustive]
+pub enum MemoryModel {
+    /// They do.
+    Unified,
+    /// There may be two copies, which [`sync`](crate::Epoch::sync) reconciles.
+    Separate,
+}
+
 /// What happens when a call on a window fails. `WouldBlock` and `TimedOut` are always just returned.
 #[derive(Clone, Default)]
 #[non_exhaustive]

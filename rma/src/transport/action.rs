@@ -7,7 +7,7 @@ use hal_runtime::Result;
 
 use crate::combine::combine;
 use crate::element::{Kind, Op};
-use crate::layout::{Layout, Line};
+use crate::operand::{Layout, Line};
 
 /// What to do to a span. Every slice is packed, and as long as the span.
 pub(crate) enum Action<'a> {

@@ -10,7 +10,7 @@
 use std::sync::atomic::Ordering::{Release, SeqCst};
 use std::time::UNIX_EPOCH;
 
-use crate::primitive::{AtomicU64, fence};
+use crate::primitive::{self, AtomicU64};
 
 /// How long a leased entry counts, in milliseconds.
 const LEASE: u32 = 100;
@@ -77,7 +77,7 @@ impl TicketLock<'_> {
                 // comes just now spins for far longer than the store takes.
                 self.0[HOLDERS].store(0, Release);
                 if self.0[WAITING].load(SeqCst) != 0 {
-                    fence(SeqCst);
+                    primitive::fence(SeqCst);
                 }
                 0
             }

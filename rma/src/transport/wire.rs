@@ -12,7 +12,7 @@ use super::action::{Action, RegionRef, SlabRef, Span};
 use super::control::Update;
 use crate::element::{Kind, Op};
 use crate::error::{invalid, pack, unpack};
-use crate::layout::Layout;
+use crate::operand::Layout;
 
 /// Raise it whenever these records, the handshake, or anything in shared memory changes.
 #[cfg(any(target_os = "linux", feature = "mpi"))]

@@ -105,8 +105,8 @@ fn the_death_of_the_process_that_started_the_others_is_noticed() {
 fn the_abort_handler_ends_the_job_and_a_rank_that_sleeps_on_is_ended() {
     if let Some(job) = Job::launched() {
         _ = job.run(|world| {
-            let window =
-                Window::<u8>::builder(world).error_handler(ErrorHandler::Abort).allocate(1)?;
+            let window = Window::<u8>::allocate(world, 1)?;
+            window.set_error_handler(ErrorHandler::Abort);
             if world.rank() == 0 {
                 std::thread::sleep(Duration::from_secs(600));
             }

@@ -128,8 +128,9 @@ fn a_shared_window_is_contiguous_and_open_to_loads_and_stores() {
 #[test]
 fn properties_can_be_read_and_replaced() {
     everywhere(2, |world| {
-        let window =
-            Window::<u8>::builder(world).name("halo").hint("no_locks", "true").allocate(1)?;
+        let window = Window::<u8>::allocate(world, 1)?;
+        window.set_name("halo");
+        window.set_hint("no_locks", "true");
         assert_eq!((window.name(), window.group()), ("halo".into(), world.group()));
         assert!(window.memory_model() == MemoryModel::Unified);
         assert_invalid(window.shared_query(None), "not a shared");

@@ -7,7 +7,7 @@ use hal_runtime::{Buffer, Result};
 use super::staging::{Selection, StagingPool, StagingQueue, lock_part};
 use crate::borrowing::{changed_elements, check_untouched};
 use crate::error::zeroed;
-use crate::layout::Layout;
+use crate::operand::Layout;
 use crate::transport::action::{Action, Span};
 
 /// The runtime orders each copy with the commands of every other queue that uses the buffer.

@@ -16,7 +16,7 @@ use super::segment::{ShmRef, ShmSegment};
 use super::words::ControlWords;
 use crate::borrowing::Nesting;
 use crate::error::{error, zeroed};
-use crate::layout::Line;
+use crate::operand::Line;
 use crate::transport::action::{Action, Span};
 
 /// How long a nested loan waits where that could deadlock.

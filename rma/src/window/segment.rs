@@ -1,49 +1,42 @@
 //! Any rank's part of a shared window, by load and store.
 
+use std::marker::PhantomData;
 use std::ops::RangeBounds;
 use std::ptr::NonNull;
 
 use bytemuck::{Pod, bytes_of, bytes_of_mut};
 use hal_runtime::Result;
 
-use super::Window;
 use super::loan::{lend, lend_mut, within};
 use crate::borrowing::refuse_in_loan;
 use crate::error::invalid;
 use crate::operand::{Position, Start};
-use crate::state::Flavor;
+use crate::state::{Flavor, WindowState};
 use crate::transport::Action;
 
 /// One rank's part of a shared window. Its accessors need no epoch, are checked, and cannot
 /// cause a data race.
 #[derive(Debug)]
 pub struct Segment<'w, T> {
-    window: &'w Window<T>,
+    state: &'w WindowState,
     rank: usize,
+    element: PhantomData<fn(T) -> T>,
 }
 
-impl<T: Pod> Window<T> {
-    /// A rank's part of a shared window. For no particular rank, the first part that is not empty,
-    /// or nothing if all are.
-    ///
-    /// # Errors
-    /// `InvalidInput` for a bad rank, or unless the window is [shared](Self::shared).
-    pub fn shared_query(&self, rank: Option<usize>) -> Result<Option<Segment<'_, T>>> {
-        let state = &self.state;
-        let rank = match rank {
-            _ if state.flavor != Flavor::Shared => Err(invalid!("the window is not a shared one")),
-            Some(rank) => state.team().check_rank(rank).map(|()| Some(rank)),
-            None => Ok(state.routes.peers.iter().position(|part| part.len > 0)),
-        };
-        Ok(state.report(rank)?.map(|rank| Segment { window: self, rank }))
+impl<'w, T: Pod> Segment<'w, T> {
+    pub(super) fn new(state: &'w WindowState, rank: usize) -> Self {
+        Self { state, rank, element: PhantomData }
     }
 
-    pub(super) fn own_segment(&self) -> Segment<'_, T> {
-        Segment { window: self, rank: self.state.rank() }
+    pub(super) fn query(state: &'w WindowState, rank: Option<usize>) -> Result<Option<Self>> {
+        if state.flavor != Flavor::Shared {
+            return Err(invalid!("the window is not a shared one"));
+        }
+        rank.map_or(Ok(()), |rank| state.team().check_rank(rank))?;
+        let first_with_data = || state.routes.peers.iter().position(|part| part.len > 0);
+        Ok(rank.or_else(first_with_data).map(|rank| Self::new(state, rank)))
     }
-}
 
-impl<T: Pod> Segment<'_, T> {
     /// Whose part it is.
     pub fn rank(&self) -> usize {
         self.rank
@@ -51,7 +44,7 @@ impl<T: Pod> Segment<'_, T> {
 
     /// How many elements it holds.
     pub fn len(&self) -> usize {
-        self.window.state.routes.peers[self.rank].len / size_of::<T>()
+        self.state.routes.peers[self.rank].len / size_of::<T>()
     }
 
     /// Whether it holds none.
@@ -61,13 +54,13 @@ impl<T: Pod> Segment<'_, T> {
 
     /// Its displacement unit, in elements.
     pub fn displacement_unit(&self) -> usize {
-        self.window.state.routes.peers[self.rank].unit / size_of::<T>()
+        self.state.routes.peers[self.rank].unit / size_of::<T>()
     }
 
     /// Its address in this process, valid until the window is freed or dropped. Whoever goes through
     /// it answers for races, as in C.
     pub fn base(&self) -> Option<NonNull<T>> {
-        self.window.state.routes.base(self.rank).filter(|_| !self.is_empty()).map(NonNull::cast)
+        self.state.routes.base(self.rank).filter(|_| !self.is_empty()).map(NonNull::cast)
     }
 
     /// Reads one element.
@@ -88,12 +81,12 @@ impl<T: Pod> Segment<'_, T> {
     }
 
     fn perform(&self, at: usize, action: Action<'_>) -> Result<()> {
-        let state = &self.window.state;
+        let state = self.state;
         let perform = |()| state.perform_now(self.rank, index(at), size_of::<T>(), action);
         state.report(refuse_in_loan().and_then(perform))
     }
 
-    /// [`Window::with_local`], for this part. Many ranks can read a range at once.
+    /// [`Window::with_local`](crate::Window::with_local), for this part. Many ranks can read a range at once.
     ///
     /// # Errors
     /// `InvalidInput` if the range is not within the part.
@@ -102,29 +95,21 @@ impl<T: Pod> Segment<'_, T> {
         range: impl RangeBounds<usize>,
         read: impl FnOnce(&[T]) -> R,
     ) -> Result<R> {
-        let state = &self.window.state;
-        let range = within(range, self.len());
-        state.report(
-            range.and_then(|range| lend(state, self.rank, index(range.start), range.len(), read)),
-        )
+        let range = self.state.report(within(range, self.len()))?;
+        self.state.report(lend(self.state, self.rank, index(range.start), range.len(), read))
     }
 
-    /// [`Window::with_local_mut`], for this part.
+    /// [`Window::with_local_mut`](crate::Window::with_local_mut), for this part.
     ///
     /// # Errors
-    /// As [`Window::with_local_mut`].
+    /// As [`Window::with_local_mut`](crate::Window::with_local_mut).
     pub fn with_slice_mut<R>(
         &self,
         range: impl RangeBounds<usize>,
         write: impl FnOnce(&mut [T]) -> R,
     ) -> Result<R> {
-        let state = &self.window.state;
-        let range = within(range, self.len());
-        state.report(
-            range.and_then(|range| {
-                lend_mut(state, self.rank, index(range.start), range.len(), write)
-            }),
-        )
+        let range = self.state.report(within(range, self.len()))?;
+        self.state.report(lend_mut(self.state, self.rank, index(range.start), range.len(), write))
     }
 }
 

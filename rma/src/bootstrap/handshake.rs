@@ -31,15 +31,15 @@ const SIZE: &str = "XPUHAL_RANKS";
 
 /// What a process must know to join a job: the socket's name, and the secret.
 #[cfg(feature = "mpi")]
-pub(super) type Invitation = [[u8; 32]; 2];
+pub(crate) type Invitation = [[u8; 32]; 2];
 
 fn protocol() -> String {
     format!("xpuhal-rma/{VERSION}")
 }
 
 /// The side that admits ranks.
-pub(super) struct JobListener {
-    pub(super) socket: UnixListener,
+pub(crate) struct JobListener {
+    pub(crate) socket: UnixListener,
     name: String,
     secret: String,
     memory: OwnedFd,
@@ -47,7 +47,7 @@ pub(super) struct JobListener {
 }
 
 impl JobListener {
-    pub(super) fn open(memory: OwnedFd, size: usize) -> io::Result<Self> {
+    pub(crate) fn open(memory: OwnedFd, size: usize) -> io::Result<Self> {
         let name = format!("xpuhal-{}", &random_text()?[..25]);
         let socket = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
         socket.set_nonblocking(true)?;
@@ -55,26 +55,26 @@ impl JobListener {
     }
 
     #[cfg(feature = "mpi")]
-    pub(super) fn invitation(&self) -> Invitation {
+    pub(crate) fn invitation(&self) -> Invitation {
         [&self.name, &self.secret].map(|text| bytemuck::pod_read_unaligned(text.as_bytes()))
     }
 
-    pub(super) fn invite(&self, command: &mut Command, rank: usize) {
+    pub(crate) fn invite(&self, command: &mut Command, rank: usize) {
         command.env(JOB, &self.name).env(SECRET, &self.secret);
         command.env(RANK, rank.to_string()).env(SIZE, self.joined.len().to_string());
     }
 
     /// Keeps a rank for the process that listens.
-    pub(super) fn reserve(&mut self, rank: usize) {
+    pub(crate) fn reserve(&mut self, rank: usize) {
         self.joined[rank] = true;
     }
 
-    pub(super) fn has_joined(&self, rank: usize) -> bool {
+    pub(crate) fn has_joined(&self, rank: usize) -> bool {
         self.joined[rank]
     }
 
     /// The next caller, if it is the same user's. Reading from it never blocks.
-    pub(super) fn accept(&self) -> io::Result<Option<UnixStream>> {
+    pub(crate) fn accept(&self) -> io::Result<Option<UnixStream>> {
         let (stream, _) = self.socket.accept()?;
         stream.set_nonblocking(true)?;
         if credentials(&stream)?.uid != process::geteuid().as_raw() {
@@ -85,7 +85,7 @@ impl JobListener {
     }
 
     /// Answers a caller's line, and returns its rank if it has joined.
-    pub(super) fn admit(&mut self, stream: &UnixStream, line: &[u8]) -> Option<usize> {
+    pub(crate) fn admit(&mut self, stream: &UnixStream, line: &[u8]) -> Option<usize> {
         match self.verify(&String::from_utf8_lossy(line)) {
             Ok(rank) => {
                 answer(stream, &self.joined.len().to_string(), Some(&self.memory)).ok()?;
@@ -98,7 +98,7 @@ impl JobListener {
 
     /// Admits callers one at a time, for a launcher that watches its processes by itself.
     #[cfg(feature = "mpi")]
-    pub(super) fn admit_until(mut self, is_done: impl Fn() -> bool) {
+    pub(crate) fn admit_until(mut self, is_done: impl Fn() -> bool) {
         use std::io::Read;
         use std::time::Duration;
 
@@ -155,20 +155,20 @@ fn answer(stream: &UnixStream, text: &str, memory: Option<&OwnedFd>) -> io::Resu
     Ok(())
 }
 
-pub(super) fn is_invited() -> bool {
+pub(crate) fn is_invited() -> bool {
     env::var_os(JOB).is_some()
 }
 
 /// A rank that has joined.
-pub(super) struct Member {
-    pub(super) job: Machine,
-    pub(super) rank: usize,
+pub(crate) struct Member {
+    pub(crate) machine: Machine,
+    pub(crate) rank: usize,
     /// Each side learns of the other's death when this hangs up.
-    pub(super) stream: UnixStream,
+    pub(crate) stream: UnixStream,
 }
 
 /// Joins the job that the environment names.
-pub(super) fn join() -> Result<Member> {
+pub(crate) fn join() -> Result<Member> {
     let variable = |name| {
         env::var(name).map_err(|_| error!(Unavailable, "cannot join the job: {name} is not set"))
     };
@@ -180,16 +180,16 @@ pub(super) fn join() -> Result<Member> {
     Ok(member)
 }
 
-pub(super) fn join_at(name: &str, secret: &str, rank: usize) -> Result<Member> {
+pub(crate) fn join_at(name: &str, secret: &str, rank: usize) -> Result<Member> {
     let (stream, size, memory) = connect(name, secret, rank)
         .map_err(|cause| error!(Unavailable, "cannot join the job: {cause}"))?;
     // SAFETY: a listener of this user and protocol version sent both.
-    let job = unsafe { Machine::join(memory, size, Endpoint::first_team_len(size)) }?;
-    Ok(Member { job, rank, stream })
+    let machine = unsafe { Machine::join(memory, size, Endpoint::first_team_len(size)) }?;
+    Ok(Member { machine, rank, stream })
 }
 
 /// Where Yama restricts it, lets the processes below `ancestor` reach memory exposed in place.
-pub(super) fn allow_access_below(ancestor: Pid) {
+pub(crate) fn allow_access_below(ancestor: Pid) {
     // Yama keeps one ancestor, and the outermost job's covers the jobs within it.
     static OUTERMOST: Once = Once::new();
     OUTERMOST.call_once(|| _ = process::set_ptracer(PTracer::ProcessID(ancestor)));
