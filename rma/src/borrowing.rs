@@ -9,8 +9,9 @@ use hal_runtime::{Error, Result};
 use crate::error::error;
 
 thread_local! {
-    /// Whether `WINDOWS` has any, for the check in every operation.
+    /// Whether `WINDOWS` is not empty. Every operation checks that, and a flag is the cheapest way.
     static IN_LOAN: Cell<bool> = const { Cell::new(false) };
+    /// The windows of which this thread has a loan, outermost first.
     static WINDOWS: RefCell<Vec<WindowId>> = const { RefCell::new(Vec::new()) };
     static DEFERRED: RefCell<Vec<Box<dyn FnOnce()>>> = const { RefCell::new(Vec::new()) };
 }

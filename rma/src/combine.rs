@@ -37,42 +37,42 @@ impl Reduction {
 #[inline(always)]
 pub(crate) fn combine(kind: Kind, op: Op, target: &mut [u8], operands: &[u8]) {
     if operands.len() == kind.size() {
-        with_type!(kind, one(op, target, operands));
+        with_type!(kind, combine_one(op, target, operands));
     } else {
-        several(kind, op, target, operands);
+        combine_many(kind, op, target, operands);
     }
 }
 
 #[inline]
-fn one<T: Element>(op: Op, target: &mut [u8], operand: &[u8]) {
+fn combine_one<T: Element>(op: Op, target: &mut [u8], operand: &[u8]) {
     let result = pod_read_unaligned::<T>(target).combine(op, pod_read_unaligned(operand));
     target.copy_from_slice(bytes_of(&result));
 }
 
-fn several(kind: Kind, op: Op, target: &mut [u8], operands: &[u8]) {
+fn combine_many(kind: Kind, op: Op, target: &mut [u8], operands: &[u8]) {
     match op {
         Op::NoOp => {}
         Op::Replace => target.copy_from_slice(operands),
-        _ => with_type!(kind, widest(op, target, operands)),
+        _ => with_type!(kind, combine_vectorised(op, target, operands)),
     }
 }
 
 /// Uses the widest vector instructions that the processor has.
-fn widest<T: Element>(op: Op, target: &mut [u8], operands: &[u8]) {
+fn combine_vectorised<T: Element>(op: Op, target: &mut [u8], operands: &[u8]) {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
         #[target_feature(enable = "avx2")]
         fn avx2<T: Element>(op: Op, target: &mut [u8], operands: &[u8]) {
-            each::<T>(op, target, operands);
+            combine_each::<T>(op, target, operands);
         }
         // SAFETY: the processor has AVX2.
         return unsafe { avx2::<T>(op, target, operands) };
     }
-    each::<T>(op, target, operands);
+    combine_each::<T>(op, target, operands);
 }
 
 #[inline(always)]
-fn each<T: Element>(op: Op, target: &mut [u8], operands: &[u8]) {
+fn combine_each<T: Element>(op: Op, target: &mut [u8], operands: &[u8]) {
     let pairs = target.chunks_exact_mut(size_of::<T>()).zip(operands.chunks_exact(size_of::<T>()));
     // A loop per operation, since one that branches on it would not be vectorised.
     macro_rules! loops {
@@ -80,7 +80,7 @@ fn each<T: Element>(op: Op, target: &mut [u8], operands: &[u8]) {
             match op {
                 $(Op::$op if T::KIND.supports(Op::$op) => {
                     for (target, operand) in pairs {
-                        one::<T>(Op::$op, target, operand);
+                        combine_one::<T>(Op::$op, target, operand);
                     }
                 })*
                 _ => {}

@@ -42,7 +42,7 @@ pub enum Op {
 }
 
 impl Op {
-    /// In the order of their numbers.
+    /// Indexed by `op as u8`, which is how an operation travels in a message.
     #[rustfmt::skip]
     pub(crate) const ALL: &[Self] = {
         use Op::*;
@@ -123,7 +123,7 @@ macro_rules! with_type {
 pub(crate) use with_type;
 
 impl Kind {
-    /// In the order of their numbers.
+    /// Indexed by `kind as u8`, which is how a type travels in a message.
     #[rustfmt::skip]
     pub(crate) const ALL: &[Self] = {
         use Kind::*;
@@ -133,7 +133,8 @@ impl Kind {
         ]
     };
 
-    /// Always a power of two, so an element never straddles two pieces.
+    /// Always a power of two. So is the length of the pieces in which long data is sent, and so no
+    /// element is split between two.
     #[inline]
     pub(crate) fn size(self) -> usize {
         with_type!(self, size_of())

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bytemuck::Pod;
+use hal_runtime::wait::blocking;
 use hal_runtime::{Error, ErrorKind, Result};
 
 macro_rules! error {
@@ -23,6 +24,12 @@ pub(crate) use invalid;
 /// Ignores poisoning: no code that can panic runs while a mutex's data is half changed.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// [`lock`], where the holder may be waiting for a device or a rank. The runtime is told if it blocks.
+pub(crate) fn lock_blocking<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    // The error of a poisoned mutex holds its guard, so it is dropped before locking again.
+    mutex.try_lock().ok().unwrap_or_else(|| blocking(|| lock(mutex)))
 }
 
 pub(crate) fn no_thread(cause: std::io::Error) -> Error {

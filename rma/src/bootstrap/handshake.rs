@@ -64,7 +64,7 @@ impl JobListener {
         command.env(RANK, rank.to_string()).env(SIZE, self.joined.len().to_string());
     }
 
-    /// Keeps a rank for the process that listens.
+    /// Marks `rank` as taken by the listening process itself, so that no caller can join as it.
     pub(crate) fn reserve(&mut self, rank: usize) {
         self.joined[rank] = true;
     }
@@ -195,7 +195,8 @@ pub(crate) fn allow_access_below(ancestor: Pid) {
     OUTERMOST.call_once(|| _ = process::set_ptracer(PTracer::ProcessID(ancestor)));
 }
 
-/// The process id is 0 if the peer is in another namespace.
+/// Who is at the other end, as the kernel tells it. The process id is 0 if the peer is in another
+/// namespace.
 fn credentials(stream: &UnixStream) -> io::Result<libc::ucred> {
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
     let (place, mut len) = ((&raw mut peer).cast(), size_of_val(&peer) as libc::socklen_t);

@@ -5,6 +5,7 @@ use std::env;
 /// Set by Open MPI's launcher, by PMI and PMIx, and by MPICH's launcher when it uses a port.
 const RANK: [&str; 4] = ["OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PMI_ID"];
 
+/// Whether such a launcher started this process.
 pub(crate) fn is_present() -> bool {
     RANK.iter().any(|name| env::var_os(name).is_some()) || size().is_some_and(|(_, size)| size > 1)
 }

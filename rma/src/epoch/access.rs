@@ -29,7 +29,7 @@ use crate::transport::Action;
 /// # Errors of every operation
 /// These write nothing:
 /// - `InvalidInput` for a rank that the epoch does not cover, a range past the end, a displacement
-///   that overflows, a detached region, sides that differ in length, or an [`Op`](crate::Op) that is
+///   that overflows, a detached region, sides that differ in length, or an [`Op`] that is
 ///   not defined on the type;
 /// - `InUse` if the thread has window memory on loan.
 ///

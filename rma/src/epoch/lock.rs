@@ -175,7 +175,7 @@ fn open(
     Ok(())
 }
 
-/// Whether the lock is really taken, which `NO_CHECK` rules out.
+/// Whether the lock has to be taken. With `NO_CHECK` the epoch opens without it.
 fn is_checked(assert: Assert) -> Result<bool> {
     assert.check(Assert::NO_CHECK, "a lock").map(|()| assert == Assert::NONE)
 }

@@ -33,7 +33,8 @@ pub(super) fn run<R>(
     binds: bool,
     body: &Body<'_, R>,
 ) -> Result<R> {
-    // A rank may start a job of its own, and so may a program that a rank runs.
+    // `CALLER` is inherited, yet only the first call in a direct child of its process is a rank. A
+    // later call, or one in a program that a rank runs, starts a job of its own.
     static IS_RANK: AtomicBool = AtomicBool::new(false);
     let caller = env::var(CALLER).unwrap_or_default();
     match caller.strip_prefix(&format!("{} ", parent_id())) {

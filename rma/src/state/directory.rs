@@ -14,16 +14,17 @@ use hal_runtime::{Error, Result, ok_or_log};
 use rangemap::RangeSet;
 use slab::Slab;
 
-use super::words::{ControlLayout, FIELDS, SLOTS};
+use super::words::{ControlLayout, REGION_SLOTS, SLOT_WORDS};
 use crate::error::{error, invalid, lock};
 use crate::transport::{Attachment, RegionRef, Routes, SlabRef, Update, WaitLimit, Word};
 
-/// The first word of a slot: the region's generation above its count of pins. A generation tells
-/// apart the regions that use one slot in turn. The other words say where the region lies.
+/// The first word of a slot. Its low `PIN_BITS` count the pins, and the rest are the region's
+/// *generation*, which tells apart the regions that use one slot in turn. The slot's other words say
+/// where the region lies.
 const STATUS: usize = 0;
 const PIN_BITS: u32 = 24;
 
-/// A region's id is its slot, plus `SLOTS` times its generation, which is never 0.
+/// A region's id is its slot, plus `REGION_SLOTS` times its generation, which is never 0.
 pub(crate) struct RegionDirectory {
     words: ControlLayout,
     own: Mutex<OwnRegions>,
@@ -59,8 +60,11 @@ impl RegionDirectory {
         alignment: usize,
     ) -> Result<u64> {
         let mut own = lock(&self.own);
-        if own.regions.len() == SLOTS {
-            return Err(error!(OutOfMemory, "a rank can have {SLOTS} regions attached at once"));
+        if own.regions.len() == REGION_SLOTS {
+            return Err(error!(
+                OutOfMemory,
+                "a rank can have {REGION_SLOTS} regions attached at once"
+            ));
         }
         let start = in_place.filter(|_| len > 0).map(|start| start.addr().get());
         if start.is_some_and(|start| own.addresses.overlaps(&(start..start + len))) {
@@ -71,7 +75,7 @@ impl RegionDirectory {
         own.addresses.insert(memory.address..memory.address + len.max(1));
         own.generation += 1;
         let (slot, generation, slab) = (own.regions.vacant_key(), own.generation, memory.slab());
-        let (id, address) = (generation * SLOTS as u64 + slot as u64, memory.address as u64);
+        let (id, address) = (generation * REGION_SLOTS as u64 + slot as u64, memory.address as u64);
         own.regions.insert((RegionRef { id, slot, len, address, slab }, Some(memory)));
         drop(own);
 
@@ -120,7 +124,7 @@ impl RegionDirectory {
         }
     }
 
-    /// Only for when no rank can reach the regions.
+    /// Frees every region without waiting for pins, so no rank may be able to reach them any more.
     pub(super) fn clear(&self) {
         lock(&self.own).regions.clear();
     }
@@ -146,8 +150,8 @@ impl RegionDirectory {
             return Ok(pin);
         }
         // The last three words say how to map the region, which only a rank of its machine can do.
-        let wanted = if routes.is_neighbour(rank) { FIELDS - 1 } else { 2 };
-        let mut fields = [0; FIELDS - 1];
+        let wanted = if routes.is_neighbour(rank) { SLOT_WORDS - 1 } else { 2 };
+        let mut fields = [0; SLOT_WORDS - 1];
         for (field, value) in (STATUS + 1..).zip(&mut fields[..wanted]) {
             *value = routes.update(word(field), Update::Load)?;
         }
@@ -176,7 +180,7 @@ impl Drop for RegionPin<'_> {
 }
 
 fn slot_and_generation(id: u64) -> (usize, u64) {
-    ((id % SLOTS as u64) as usize, id / SLOTS as u64)
+    ((id % REGION_SLOTS as u64) as usize, id / REGION_SLOTS as u64)
 }
 
 fn not_attached(rank: usize) -> Error {

@@ -33,9 +33,11 @@ pub(crate) struct Epochs {
 /// This rank's epochs with one other.
 #[derive(Default)]
 pub(crate) struct PeerEpochs {
-    /// A lock epoch on the peer is open or being opened, unless that is a direct one.
+    /// A lock epoch on the peer is open or being opened. A *direct* one, opened by
+    /// [`Epochs::try_lock_directly`], does not set this: it shows only in the peer's lock word.
     locked: AtomicBool,
-    /// Never cleared. Until it is set, nobody need read the peer's lock to find a direct epoch.
+    /// Whether this rank has ever tried a direct epoch on the peer. If not, a check for open epochs
+    /// can skip the peer's lock word, whose cache line other ranks are writing.
     was_locked_directly: AtomicBool,
     /// How this rank holds the peer's lock.
     held: AtomicU8,
@@ -105,7 +107,7 @@ impl Epochs {
         if !lock_of(part).try_write_as(self.own_rank) {
             return false;
         }
-        if peer.locked.load(SeqCst) || self.sole.load(SeqCst) || part.has_failed() {
+        if peer.locked.load(SeqCst) || self.sole.load(SeqCst) || part.health.has_failed() {
             release_directly(part);
             return false;
         }
@@ -136,7 +138,7 @@ impl Epochs {
         let held = self.take_held(rank);
         if let (DIRECT, Some(part)) = (held, &routes.peers[rank].direct) {
             release_directly(part);
-            return part.check_health();
+            return part.health.check();
         }
         self.unlock_generally(routes, rank, held)
     }

@@ -42,7 +42,7 @@ pub(crate) struct CheckedSpan<'a> {
 }
 
 impl CheckedSpan<'_> {
-    /// `alignment` is a power of two.
+    /// Fails unless the span starts at a multiple of `alignment`, which is a power of two.
     #[inline]
     pub(crate) fn aligned(self, alignment: usize) -> Result<Self> {
         if self.span.offset & (alignment - 1) != 0 {
@@ -223,7 +223,8 @@ impl WindowState {
         Ok(copy)
     }
 
-    /// Collective. `last` runs when no other rank can touch the memory any more.
+    /// Frees the window, which is collective. `last` runs when no other rank can touch the memory any
+    /// more.
     pub(crate) fn free<R>(&self, last: impl FnOnce() -> Result<R>) -> Result<R> {
         Collective::run(self.team(), |all| {
             let idle = match self.epochs.is_idle(&self.routes) {

@@ -6,9 +6,9 @@ use crate::error::invalid;
 use crate::transport::{TicketLock, Word};
 
 /// How many regions a rank can have attached. Each has a *slot* among the control words.
-pub(super) const SLOTS: usize = 1 << 14;
+pub(super) const REGION_SLOTS: usize = 1 << 14;
 /// How many words a slot has.
-pub(super) const FIELDS: usize = 6;
+pub(super) const SLOT_WORDS: usize = 6;
 
 /// The lock comes first, then the counters of posts and completions, the signals and the regions.
 #[derive(Clone, Copy)]
@@ -28,7 +28,7 @@ impl ControlLayout {
         let first_counter = TicketLock::words(ranks).next_multiple_of(16);
         let first_signal = first_counter + 2 * ranks;
         let first_region = first_signal + signals;
-        let len = first_region + if has_regions { SLOTS * FIELDS } else { 0 };
+        let len = first_region + if has_regions { REGION_SLOTS * SLOT_WORDS } else { 0 };
         Self { first_counter, first_signal, first_region, len }
     }
 
@@ -56,6 +56,6 @@ impl ControlLayout {
     }
 
     pub(super) fn region(&self, rank: usize, slot: usize, field: usize) -> Word {
-        Word { rank, index: self.first_region + slot * FIELDS + field }
+        Word { rank, index: self.first_region + slot * SLOT_WORDS + field }
     }
 }

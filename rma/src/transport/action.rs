@@ -19,7 +19,7 @@ pub(crate) enum Action<'a> {
         operands: &'a [u8],
         previous: Option<&'a mut [u8]>,
     },
-    /// Of one element.
+    /// Always concerns a single element.
     CompareSwap {
         kind: Kind,
         expected: &'a [u8],

@@ -196,7 +196,7 @@ impl<'a> Collective<'a> {
         Ok(!self.vote(if holds { FAILED } else { 0 }, &mut [], Reduction::NONE)? || holds)
     }
 
-    /// `in_parent` turns a rank of the new team into one of this team.
+    /// Makes the team of `roster`. `in_parent` turns a rank of the new team into one of this team.
     fn new_team(
         &mut self,
         roster: Arc<Roster>,
@@ -228,7 +228,8 @@ impl<'a> Collective<'a> {
         Ok(result[0] != 0)
     }
 
-    /// The error of a vote that failed: this rank's own, else the first rank's that has one.
+    /// The error to return after a vote has failed: this rank's own, or else that of the first rank
+    /// that has one. If none has, the ranks were in different calls.
     #[cold]
     fn explain(&mut self, call: &str, own: Option<Error>) -> Error {
         let mut packet = own.as_ref().map_or([0; PACKED_ERROR], pack);

@@ -25,9 +25,9 @@ pub(crate) struct Endpoint {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Location {
-    /// The same on exactly the ranks that share memory.
+    /// A number that two ranks have in common exactly if they share memory.
     pub(crate) machine: usize,
-    /// The rank's number among those.
+    /// The rank's number among the job's ranks on that machine.
     pub(crate) slot: usize,
 }
 

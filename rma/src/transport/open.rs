@@ -58,9 +58,8 @@ pub(crate) fn open(
         || LocalTarget { shared: Arc::clone(&shared), device: device.as_ref().map(Arc::downgrade) };
     let network_route = choose_network_route(all, &team, &shared, &plan, own())?;
     if plan.has_mailboxes {
-        held.push(
-            serve_mailbox(&team, own()).inspect_err(|error| team.poison(&error.to_string()))?,
-        );
+        let server = shared.mailbox(seat).serve(team.waiter(), own());
+        held.push(Arc::new(server.inspect_err(|error| team.poison(&error.to_string()))?));
     }
     let devices = match device {
         None => Vec::new(),
@@ -132,12 +131,6 @@ fn choose_network_route(
     network.serve(team.id, members, team.rank(), Arc::new(own));
     let outboxes = Outboxes::new(Arc::clone(network), team.id, Arc::clone(members), is_on_device);
     Ok(NetworkRoute::Messages(outboxes))
-}
-
-/// Starts the thread that serves this rank's mailbox, until the result is dropped.
-fn serve_mailbox(team: &Team, own: LocalTarget) -> Result<Arc<dyn Send + Sync>> {
-    let mailbox = own.shared.mailbox(own.shared.seat);
-    Ok(Arc::new(mailbox.serve(team.waiter(), own)?))
 }
 
 /// The parts that this process can reach, by seat: all of them, if the ranks are its threads.

@@ -98,7 +98,7 @@ impl Routes {
     #[inline]
     pub(crate) fn flush(&self, rank: usize) -> Result<()> {
         match &self.peers[rank].direct {
-            Some(part) => part.check_health(),
+            Some(part) => part.health.check(),
             None => self.flush_remote(Some(rank)),
         }
     }
@@ -138,7 +138,7 @@ impl Routes {
             return self.update_indirectly(word, update);
         };
         let result = part.words.update(word.index, update);
-        part.check_health().map(|()| result)
+        part.health.check().map(|()| result)
     }
 
     /// Waits until one of this rank's own words passes a test, and returns it.
@@ -244,7 +244,7 @@ impl Routes {
         Ok(Attachment { address: start.expose_provenance().get(), len, memory })
     }
 
-    /// No rank can reach the memory any more.
+    /// Lets go of attached memory, which no rank can reach any more.
     pub(crate) fn detach(&self, attachment: Attachment) -> Result<()> {
         let start = NonNull::new(std::ptr::with_exposed_provenance_mut(attachment.address));
         match (&self.network_route, start, &attachment.memory) {
@@ -267,7 +267,8 @@ impl Routes {
         Some(self.shared.part(self.team.roster.seat_of(rank)?)?.base)
     }
 
-    /// Collective, once no rank will use the window again.
+    /// Ends this rank's service of the window. It is collective, and no rank will use the window
+    /// again.
     pub(crate) fn free(&self) -> Result<()> {
         self.team.endpoint.network.iter().for_each(|network| network.stop_serving(self.team.id));
         if let NetworkRoute::OneSided(window) = &self.network_route {

@@ -14,7 +14,7 @@ use crate::primitive::{self, AtomicU64};
 
 /// How long a leased entry counts, in milliseconds.
 const LEASE: u32 = 100;
-/// The word of holders counts the readers. From this value up, a writer has the lock.
+/// The `HOLDERS` word counts the readers. A value from this one up means that a writer has the lock.
 const WRITER: u64 = 1 << 32;
 
 const HOLDERS: usize = 0;
@@ -144,7 +144,8 @@ fn named_writer(rank: usize) -> u64 {
     WRITER + 1 + rank as u64
 }
 
-/// A ticket in the high half. The low half has the time at which a lease began, above two flags.
+/// A waiting rank's word. The high half is its ticket. The low half has two flags in its lowest bits,
+/// and above them the time at which its lease began.
 #[derive(Clone, Copy)]
 struct QueueEntry(u64);
 

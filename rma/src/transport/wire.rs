@@ -41,8 +41,8 @@ pub(crate) trait Target: Send + Sync {
     fn may_block(&self) -> bool;
 }
 
-/// Appends the verb, kind, operation and whether there is a region, the number of runs, the region,
-/// the runs, and the data.
+/// Appends one record: a byte each for the verb, the kind, the operation and whether there is a
+/// region; then the number of runs, the region if any, the runs, and the data.
 #[inline(always)]
 pub(crate) fn encode_operation(
     request: &mut Vec<u8>,

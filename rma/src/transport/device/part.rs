@@ -4,9 +4,9 @@ use std::sync::Mutex;
 
 use hal_runtime::{Buffer, Result};
 
-use super::staging::{Selection, StagingPool, StagingQueue, lock_part};
+use super::staging::{Selection, StagingPool, StagingQueue};
 use crate::borrowing::{changed_elements, check_untouched};
-use crate::error::zeroed;
+use crate::error::{lock_blocking, zeroed};
 use crate::operand::Layout;
 use crate::transport::action::{Action, Span};
 
@@ -88,6 +88,6 @@ impl DevicePart {
 
     /// Runs `work` while no other operation is under way on the part.
     fn alone<R>(&self, work: impl FnOnce(&mut StagingQueue) -> Result<R>) -> Result<R> {
-        lock_part(&self.staging).with(self.buffer.device(), work)
+        lock_blocking(&self.staging).with(self.buffer.device(), work)
     }
 }

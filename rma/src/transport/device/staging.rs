@@ -1,12 +1,11 @@
 //! Moving runs of a device buffer: to another buffer, or to and from the host in overlapping pieces.
 
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::Mutex;
 
-use hal_runtime::wait::blocking;
 use hal_runtime::{Buffer, Device, Place, Queue, Rect, Result};
 
-use crate::error::lock;
+use crate::error::{lock, lock_blocking};
 use crate::transport::action::Span;
 
 /// The most bytes in a piece.
@@ -62,18 +61,12 @@ impl<'a> Selection<'a> {
             to.runs.pop_if(|run| run.start == run.end);
         }
         // The runtime orders commands as they are submitted, so the lock need not outlast that.
-        let _alone = to.part_lock.map(lock_part);
+        let _alone = to.part_lock.map(lock_blocking);
         blocks.iter().try_for_each(|rows| {
             let (source, target) = (self.buffer.slice(rows.from..)?, to.buffer.slice(rows.to..)?);
             queue.copy_2d(&source, &target, rows.rect).map(drop)
         })
     }
-}
-
-/// The holder may be waiting for the device, so the runtime is told if this blocks.
-pub(super) fn lock_part(part_lock: &Mutex<StagingPool>) -> MutexGuard<'_, StagingPool> {
-    // The error of a poisoned mutex holds its guard, so it is dropped before locking again.
-    part_lock.try_lock().ok().unwrap_or_else(|| blocking(|| lock(part_lock)))
 }
 
 /// Evenly spaced runs, which one pitched copy moves.

@@ -1,4 +1,4 @@
-//! AtomicBatch on MPI's windows: the origin gets the elements, combines them, and puts them back.
+//! Atomics on MPI's windows: the origin gets the elements, combines them, and puts them back.
 //!
 //! The atomics for one target are held back until the flush, and then share one lock, one get and
 //! one put. A plain put takes no lock, so only what an atomic has changed is put back: one that merely

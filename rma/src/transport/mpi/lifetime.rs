@@ -116,7 +116,7 @@ pub(crate) fn wait_for_all(endpoint: &Endpoint) -> bool {
     serve_until(have_left, || machine.health.has_failed())
 }
 
-/// Collective, and only for the thread to which [`start`] answered `true`.
+/// Ends MPI. It is collective, and only for the thread to which [`start`] answered `true`.
 pub(crate) fn finalize() -> Result<()> {
     wind_up();
     // SAFETY: this thread initialised MPI, and no other can enter the library any more.

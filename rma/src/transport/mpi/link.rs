@@ -21,9 +21,9 @@ use super::window::MpiWindow;
 use crate::error::{error, invalid, lock};
 use crate::transport::net::{Link, Message, OneSided, Received, WindowMemory};
 
-/// Over TCP, this version's `MPI_Finalize` asks each peer for an acknowledgement, and stops giving them once it
-/// has its own. It hangs where only one of a pair has sent anything, or a rank answers while still
-/// in an earlier call.
+/// Over TCP, this version's `MPI_Finalize` asks each peer for an acknowledgement, and stops giving
+/// them once it has its own. It hangs where only one of a pair has sent anything, or a rank answers
+/// while still in an earlier call.
 pub(super) static IS_MPICH_4_0: LazyLock<bool> =
     LazyLock::new(|| sys::version_has(&["MPICH", "4.0"]));
 
@@ -52,7 +52,8 @@ struct Traffic {
 struct Transfer {
     peer: usize,
     is_send: bool,
-    /// A receive has one only if it writes the caller's own memory.
+    /// What [`Link::in_flight`] counts it under. A receive has a label only if it writes the caller's
+    /// own memory.
     label: Option<u64>,
     message: Message,
     /// The caller's own memory, if that is sent instead of `message`.

@@ -37,7 +37,7 @@ pub(super) struct WindowPair {
 }
 
 impl WindowPair {
-    /// Collective. It fails on all ranks or on none.
+    /// Creates both windows. It is collective, and fails on all ranks or on none.
     pub(super) fn open(
         comm: &Communicator,
         key: WindowKey,
@@ -61,7 +61,7 @@ impl WindowPair {
         lock(&OPEN).contains_key(&key)
     }
 
-    /// Collective.
+    /// Frees both windows, if they are still open. It is collective.
     pub(super) fn free(key: WindowKey) -> Result<()> {
         let mpi = enter()?;
         let Some((Self { data, control }, memory)) = lock(&OPEN).remove(&key) else {
@@ -75,7 +75,7 @@ impl WindowPair {
     }
 }
 
-/// Collective, once every rank has left every job.
+/// Frees the windows that were only dropped. It is collective, and every rank has left every job.
 pub(super) fn free_all() {
     let keys: Vec<_> = lock(&OPEN).keys().copied().collect();
     for key in keys {

@@ -9,18 +9,17 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::slice;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use bytemuck::{cast_slice, pod_read_unaligned};
 use hal_runtime::Result;
-use hal_runtime::wait::blocking;
 
 use super::atomics::AtomicBatch;
 use super::communicator::Communicator;
 use super::library::{MpiGuard, enter};
 use super::raw_window::{Direction, RawWindow, WindowKey, WindowPair};
 use super::sys;
-use crate::error::{error, lock, zeroed};
+use crate::error::{error, lock_blocking, zeroed};
 use crate::transport::action::Action;
 use crate::transport::control::{Update, Word};
 use crate::transport::net::{
@@ -39,11 +38,12 @@ pub(super) struct MpiWindow {
     pair: WindowPair,
     ranks: usize,
     /// Locked around every call, since a process can take MPI's lock on a rank only once at a time.
-    state: Mutex<WindowState>,
+    state: Mutex<Outstanding>,
 }
 
+/// What MPI has been given and still holds.
 #[derive(Default)]
-struct WindowState {
+struct Outstanding {
     /// By rank, for each target that has operations to complete.
     targets: BTreeMap<usize, Unflushed>,
     /// The start of each piece of memory attached to a dynamic window.
@@ -73,10 +73,6 @@ impl MpiWindow {
         Ok(Self { key, pair, ranks: comm.size, state: Mutex::default() })
     }
 
-    fn state(&self) -> MutexGuard<'_, WindowState> {
-        self.state.try_lock().unwrap_or_else(|_| blocking(|| lock(&self.state)))
-    }
-
     /// The caller holds the state, so the window cannot be freed meanwhile.
     fn enter(&self) -> Result<MpiGuard> {
         let mpi = enter()?;
@@ -88,7 +84,7 @@ impl MpiWindow {
     }
 
     /// Flushes the puts and gets to `rank`, and then does the atomics held back for it.
-    fn complete(&self, mpi: &MpiGuard, state: &mut WindowState, rank: usize) -> Result<()> {
+    fn complete(&self, mpi: &MpiGuard, state: &mut Outstanding, rank: usize) -> Result<()> {
         let Some(Unflushed { staged, atomics, .. }) = state.targets.remove(&rank) else {
             return Ok(());
         };
@@ -150,7 +146,7 @@ fn put(
 
 impl Remote for MpiWindow {
     fn begin(&self, piece: Piece<'_>, action: &Action<'_>) -> Result<Option<Receipt>> {
-        let (mut state, rank) = (self.state(), piece.rank);
+        let (mut state, rank) = (lock_blocking(&self.state), piece.rank);
         let mpi = self.enter()?;
         let base = piece.region.map_or(0, |region| region.address as usize);
         if let Some(target) = state.targets.get(&rank)
@@ -193,7 +189,7 @@ impl Remote for MpiWindow {
     }
 
     fn flush(&self, rank: Option<usize>) -> Result<()> {
-        let mut state = self.state();
+        let mut state = lock_blocking(&self.state);
         while let Some((&rank, _)) = state.targets.range(one_or_all(rank)).next() {
             self.complete(&self.enter()?, &mut state, rank)?;
         }
@@ -201,13 +197,16 @@ impl Remote for MpiWindow {
     }
 
     fn flush_fetches(&self, rank: Option<usize>) -> Result<()> {
-        let any = self.state().targets.range(one_or_all(rank)).any(|(_, target)| target.fetches);
+        let any = lock_blocking(&self.state)
+            .targets
+            .range(one_or_all(rank))
+            .any(|(_, target)| target.fetches);
         if any { self.flush(rank) } else { Ok(()) }
     }
 
     fn update(&self, Word { rank, index }: Word, update: Update) -> Result<u64> {
         const WORD: usize = size_of::<u64>();
-        let mut state = self.state();
+        let mut state = lock_blocking(&self.state);
         let (mpi, control) = (self.enter()?, self.pair.control);
         self.complete(&mpi, &mut state, rank)?;
         let run = index * WORD..(index + update.width(self.ranks)) * WORD;
@@ -227,7 +226,7 @@ impl Remote for MpiWindow {
 
 impl OneSided for MpiWindow {
     fn exclusively(&self, rank: usize, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
-        let mut state = self.state();
+        let mut state = lock_blocking(&self.state);
         let mpi = self.enter()?;
         self.complete(&mpi, &mut state, rank)?;
         // MPI grants a rank's lock on itself before the call returns.
@@ -235,12 +234,12 @@ impl OneSided for MpiWindow {
     }
 
     fn sync(&self) -> Result<()> {
-        let _state = self.state();
+        let _state = lock_blocking(&self.state);
         self.pair.data.sync(&self.enter()?)
     }
 
     unsafe fn attach(&self, start: NonNull<u8>, len: usize) -> Result<()> {
-        let mut state = self.state();
+        let mut state = lock_blocking(&self.state);
         if state.attached.contains(&start.addr().get()) {
             return Ok(());
         }
@@ -258,14 +257,14 @@ impl OneSided for MpiWindow {
     }
 
     fn detach(&self, start: NonNull<u8>) -> Result<()> {
-        let mut state = self.state();
+        let mut state = lock_blocking(&self.state);
         state.attached.remove(&start.addr().get());
         self.pair.data.detach(&self.enter()?, start)
     }
 
     fn free(&self) -> Result<()> {
-        let mut state = self.state();
-        *state = WindowState::default();
+        let mut state = lock_blocking(&self.state);
+        *state = Outstanding::default();
         WindowPair::free(self.key)
     }
 }

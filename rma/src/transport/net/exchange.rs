@@ -26,7 +26,8 @@ const LONGEST_HOLD: Duration = Duration::from_secs(10);
 /// An all-reduce goes round a ring if each machine's share is this long. That takes more steps than
 /// doubling does, but sends each byte only twice.
 const LEAST_SHARE: usize = 32 << 10;
-/// In place of the digest of a vote that has failed.
+/// Stands for the digest once two machines have been found to disagree. No real digest has this
+/// value, since each is halved.
 const DISAGREED: u64 = u64::MAX;
 
 /// One collective's messages between the leaders of a team.
@@ -68,7 +69,8 @@ impl Exchange<'_> {
         Ok(pod_read_unaligned::<u64>(digest) != DISAGREED)
     }
 
-    /// It goes in segments, so that a machine has few messages waiting however long the data is.
+    /// Reduces `data` over all machines. Long data goes in segments, so that few messages wait at a
+    /// machine at once.
     pub(crate) fn all_reduce(&self, data: &mut [u8], how: Reduction) -> Result<()> {
         let count = self.leaders.len();
         if data.len() >= count * LEAST_SHARE {
@@ -103,7 +105,7 @@ impl Exchange<'_> {
         self.finish()
     }
 
-    /// Down a binomial tree from the machine `root`.
+    /// Sends `data` from the machine `root` to all others, down a binomial tree.
     pub(crate) fn broadcast(&self, data: &mut [u8], root: usize) -> Result<()> {
         let count = self.leaders.len();
         let distance = (self.machine + count - root) % count;
@@ -212,7 +214,7 @@ impl Exchange<'_> {
         self.leaders[(self.machine + machines) % self.leaders.len()]
     }
 
-    /// With the offset at which its data starts.
+    /// Waits for the next message of `from`, and returns it with the offset at which its data starts.
     fn next_message(&self, from: usize) -> Result<(Message, usize)> {
         self.network.link.check_thread()?;
         let absence = || self.membership.own().or(self.network.absence_of(self.team, from));

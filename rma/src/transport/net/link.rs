@@ -47,12 +47,13 @@ pub(crate) trait Link: Send + Sync {
     /// Makes MPI windows of the memory. It is collective over the window's ranks.
     fn expose(&self, memory: WindowMemory<'_>) -> Result<Box<dyn OneSided>>;
 
-    /// This rank will only answer from now on. The link closes once that is true of all.
+    /// Says that this rank will send nothing more but replies. The link closes once all ranks have
+    /// said so.
     fn begin_closing(&self);
 }
 
 pub(crate) enum Received {
-    /// With its sender.
+    /// The sender, and its message.
     Message(usize, Message),
     /// Some message is on its way in or out.
     Busy,

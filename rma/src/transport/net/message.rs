@@ -20,7 +20,8 @@ pub(crate) struct Message(Vec<u8>);
 impl Message {
     /// A message that is no longer than this is allocated afresh.
     const SHORT: usize = 32 << 10;
-    /// A kind, a team's id, and an argument.
+    /// The length of the header: a kind, a team's id, and an argument whose meaning depends on the
+    /// kind.
     pub(super) const HEADER: usize = size_of::<[u64; 3]>();
 
     pub(crate) fn with_capacity(len: usize) -> Self {
@@ -61,7 +62,8 @@ pub(super) enum MessageKind {
     /// The sender's next message has no header, and is a piece of a collective. The argument is its
     /// length.
     Bulk,
-    /// Operations on a window. The argument has the length of the reply above the request's number.
+    /// Operations on a window. The high half of the argument is the length of the reply, and the low
+    /// half is the request's number.
     Request,
     /// The answer to a request, with that request's number as its argument.
     Reply,

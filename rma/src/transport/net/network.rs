@@ -30,8 +30,9 @@ pub(crate) struct Network {
     pub(super) waiter: Waiter,
     /// What errors call this rank.
     name: usize,
-    /// Held while a message is received and handled, which keeps them in order. It has each sender
-    /// whose last message was a [`MessageKind::Bulk`], with that message's team.
+    /// Locked while a message is received and handled, which keeps messages in order. It maps each
+    /// sender whose last message was a [`MessageKind::Bulk`] to the team that its next message is
+    /// for.
     receiving: Mutex<HashMap<usize, u64>>,
     teams: Mutex<HashMap<u64, TeamInbox>>,
     /// By team.
@@ -56,7 +57,7 @@ struct TeamInbox {
     messages: HashMap<usize, VecDeque<(Message, usize)>>,
     /// Where the collective under way wants one sender's next message.
     offer: Option<Offer>,
-    /// This rank's own.
+    /// This rank's own absence from the team, once it has one.
     absence: Option<Absence>,
     /// Those who have asked to hear of this rank's absence.
     watchers: Vec<usize>,
@@ -99,12 +100,13 @@ impl Network {
         self.waiter.machine.health.has_failed()
     }
 
-    /// Must come before any other rank uses the team.
+    /// Starts to keep the messages that come for a team. No other rank may use the team before this.
     pub(crate) fn join(&self, team: u64) {
         lock(&self.teams).insert(team, TeamInbox::default());
     }
 
-    /// Must come before any other rank uses the window, in which this is `rank` of `members`.
+    /// Starts to serve a window, in which this is `rank` of `members`. No other rank may use the
+    /// window before this.
     pub(crate) fn serve(&self, team: u64, members: &[usize], rank: usize, target: Arc<dyn Target>) {
         let server = Arc::new(Server::new(target, Arc::clone(&self.link)));
         let parent = rank.checked_sub(1).map(|before| members[before / 2]);

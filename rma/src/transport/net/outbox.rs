@@ -28,7 +28,8 @@ pub(crate) struct Outboxes {
     team: u64,
     /// Each of the window's ranks, as the job numbers it.
     members: Arc<[usize]>,
-    /// On a device any operation can fail, so each goes by itself and has a receipt.
+    /// On a device any operation can fail. So each is sent by itself, and has a receipt that brings
+    /// its error to the caller.
     is_on_device: bool,
     /// For each target at which something may be incomplete.
     outboxes: Mutex<BTreeMap<usize, Outbox>>,
@@ -74,8 +75,9 @@ impl Outboxes {
         true
     }
 
-    /// Adds a record of about `len` bytes, which has a receipt if it `fetched` any number of bytes.
-    /// It is sent at once if `is_urgent`.
+    /// Has `encode` add a record of about `len` bytes to the batch for `rank`. If the caller wants a
+    /// receipt, `fetched` says for how many bytes. The batch is sent once it is full, or at once if
+    /// `is_urgent`.
     #[inline]
     fn push(
         &self,

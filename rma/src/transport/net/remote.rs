@@ -60,7 +60,7 @@ pub(crate) trait OneSided: Remote {
 
     fn detach(&self, start: NonNull<u8>) -> Result<()>;
 
-    /// Collective.
+    /// Frees the window. It is collective.
     fn free(&self) -> Result<()>;
 }
 
@@ -77,7 +77,7 @@ pub(crate) struct Piece<'a> {
 pub(crate) struct Reply(OnceLock<(Message, usize)>);
 
 impl Reply {
-    /// The reply begins at `start`.
+    /// Stores the reply, which begins at byte `start` of `message`.
     pub(crate) fn fill(&self, message: Message, start: usize) {
         _ = self.0.set((message, start));
     }

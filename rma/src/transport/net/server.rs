@@ -35,10 +35,19 @@ impl Server {
     }
 
     /// Does a request, or queues it. Only one thread at a time calls this.
-    pub(super) fn accept(self: Arc<Self>, origin: usize, id: u64, message: Message) -> Result<()> {
-        // The origin has put the length of the reply above the id.
-        let reply =
-            Message::new(MessageKind::Reply, 0, id & u64::from(u32::MAX), (id >> 32) as usize + 1);
+    pub(super) fn accept(
+        self: Arc<Self>,
+        origin: usize,
+        argument: u64,
+        message: Message,
+    ) -> Result<()> {
+        // The argument's two halves are described at `MessageKind::Request`.
+        let reply = Message::new(
+            MessageKind::Reply,
+            0,
+            argument & u64::from(u32::MAX),
+            (argument >> 32) as usize + 1,
+        );
         let mut request = PendingRequest { message, done: Message::HEADER, reply };
         let is_next = lock(&self.backlog).iter().all(|(other, _)| *other != origin);
         if is_next && self.advance(&mut request, false) {

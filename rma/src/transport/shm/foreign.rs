@@ -23,7 +23,7 @@ pub(super) fn can_read(process: i32, address: u64) -> bool {
     unsafe { libc::process_vm_readv(process, &local, 1, &remote, 1, 0) == 1 }
 }
 
-pub(super) struct Foreign<'a> {
+pub(super) struct ForeignMemory<'a> {
     pub(super) locks: &'a RangeLocks,
     pub(super) health: &'a Health,
     pub(super) process: i32,
@@ -31,7 +31,7 @@ pub(super) struct Foreign<'a> {
     pub(super) key: u64,
 }
 
-impl Foreign<'_> {
+impl ForeignMemory<'_> {
     pub(super) fn perform(&self, span: &Span<'_>, mut action: Action<'_>) -> Result<()> {
         // Runs that share a granule share a lock and a system call.
         let mut runs: Vec<Range<usize>> = Vec::new();

@@ -30,8 +30,9 @@ unsafe impl Atomics for HealthRecord {}
 
 #[repr(C)]
 struct Failure {
-    /// First, so that every operation's load of `culprit` does not follow a store to the same offset
-    /// in another page, which stalls it.
+    /// It comes first to keep `culprit` away from the start of a page. Every operation loads
+    /// `culprit`, and a processor stalls a load that follows a store to the same offset of another
+    /// page.
     message: [AtomicU8; 1000],
     /// One more than the rank that failed.
     culprit: AtomicU32,
@@ -117,7 +118,8 @@ impl Health {
         self.0.cause.culprit().map_or_else(|| self.check(), |_| Err(self.0.cause.error()))
     }
 
-    /// Waits a moment for a rank that has dropped its windows to report the error that made it.
+    /// Waits a moment for the job to fail. A failing rank drops its windows before it reports its
+    /// error, so others may notice that it has left before they can learn why.
     pub(crate) fn await_failure(&self) {
         let mut backoff = Backoff::new();
         while !self.has_failed() && backoff.slept() < MOMENT {

@@ -12,7 +12,8 @@ use super::health::Health;
 use super::segment::{SegmentCursor, ShmRef, ShmSegment};
 use crate::cores;
 
-/// A word that counts cores, and a bit for each of 1,024.
+/// The length of `Machine::cores`: 16 words hold a bit for each of 1,024 cores, and one holds their
+/// count.
 const CORE_WORDS: usize = 16 + 1;
 const ROOT_LEN: usize =
     Health::LEN + SegmentCursor::len::<AtomicU64>(1) + SegmentCursor::len::<AtomicU64>(CORE_WORDS);

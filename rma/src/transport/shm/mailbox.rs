@@ -2,7 +2,7 @@
 //! place where the system forbids one process to reach another's.
 //!
 //! An origin takes the target's mailbox for one operation, and sends it a piece at a time: while the
-//! target works on one slot, the origin empties and refills the other. The target writes its reply
+//! target works on one buffer, the origin empties and refills the other. The target writes its reply
 //! over the request.
 
 use std::collections::VecDeque;
@@ -21,9 +21,9 @@ use crate::transport::action::{Action, Span};
 use crate::transport::control::Update;
 use crate::transport::wire::{self, Target};
 
-const SLOTS: u64 = 2;
+const BUFFERS: u64 = 2;
 /// A length, then a request or its reply.
-const SLOT: usize = size_of::<u64>() + wire::LONGEST;
+const BUFFER_LEN: usize = size_of::<u64>() + wire::LONGEST;
 
 // The control words. The first two are a ticket lock among origins, and the others count requests.
 const TICKETS: usize = 0;
@@ -33,13 +33,13 @@ const SERVED: usize = 3;
 
 /// One rank's mailbox.
 pub(crate) struct Mailbox {
-    pub(super) slots: Part,
+    pub(super) buffers: Part,
     /// The first of its control words.
     pub(super) first_word: usize,
 }
 
 impl Mailbox {
-    pub(super) const BYTES: usize = SLOTS as usize * SLOT;
+    pub(super) const BYTES: usize = BUFFERS as usize * BUFFER_LEN;
     pub(super) const WORDS: usize = 4;
 
     /// The operation is complete on return. `check_owner` fails once the mailbox's owner has left.
@@ -51,7 +51,7 @@ impl Mailbox {
         check_owner: &dyn Fn() -> Result<()>,
     ) -> Result<()> {
         self.wait(TURNS, self.count(TICKETS), waiter, check_owner)?;
-        // The last origin may have given up on requests that are still in the slots.
+        // The last origin may have given up on requests that are still in the buffers.
         check_owner()?;
         let mut message = Vec::new();
         let collect = |number, mut action: Action<'_>, message: &mut Vec<u8>| {
@@ -63,18 +63,18 @@ impl Mailbox {
         };
         let mut in_flight = VecDeque::new();
         let mut outcome = span.for_each_piece(wire::PIECE, wire::RUNS, |runs, packed| {
-            if in_flight.len() == SLOTS as usize
+            if in_flight.len() == BUFFERS as usize
                 && let Some((number, packed)) = in_flight.pop_front()
             {
                 collect(number, action.part(packed), &mut message)?;
             }
             message.clear();
             wire::encode_operation(&mut message, span.region, runs, &action.part(packed.clone()));
-            self.write(self.slots.words.load(self.first_word + SENT), &message)?;
+            self.write(self.buffers.words.load(self.first_word + SENT), &message)?;
             in_flight.push_back((self.count(SENT), packed));
             Ok(())
         });
-        // Even after an error, so that the next origin finds the slots free.
+        // Even after an error, so that the next origin finds the buffers free.
         for (number, packed) in in_flight {
             outcome = outcome.and(collect(number, action.part(packed), &mut message));
         }
@@ -90,7 +90,7 @@ impl Mailbox {
     ) -> Result<MailboxServer> {
         let waiter = Waiter { progress: None, ..waiter.clone() };
         let server =
-            MailboxServer { is_stopped: Arc::default(), bell: self.slots.words.bell.clone() };
+            MailboxServer { is_stopped: Arc::default(), bell: self.buffers.words.bell.clone() };
         let is_stopped = Arc::clone(&server.is_stopped);
         let serve = move || -> Result<()> {
             let (mut request, mut reply) = (Vec::new(), Vec::new());
@@ -114,7 +114,7 @@ impl Mailbox {
 
     /// Adds one to a control word, and returns what it held before.
     fn count(&self, word: usize) -> u64 {
-        self.slots.words.update(self.first_word + word, Update::Add(1))
+        self.buffers.words.update(self.first_word + word, Update::Add(1))
     }
 
     fn wait(
@@ -124,7 +124,7 @@ impl Mailbox {
         waiter: &Waiter,
         check: &dyn Fn() -> Result<()>,
     ) -> Result<()> {
-        let words = &self.slots.words;
+        let words = &self.buffers.words;
         let ready = || Ok((words.load(self.first_word + word) >= least).then_some(()));
         waiter.until(Some(&words.bell), None, ready, check)
     }
@@ -142,8 +142,8 @@ impl Mailbox {
     }
 
     fn access(&self, number: u64, offset: usize, action: Action<'_>) -> Result<()> {
-        let offset = (number % SLOTS) as usize * SLOT + offset;
-        self.slots.perform(&Span::contiguous(0, offset, action.len()), action)
+        let offset = (number % BUFFERS) as usize * BUFFER_LEN + offset;
+        self.buffers.perform(&Span::contiguous(0, offset, action.len()), action)
     }
 }
 

@@ -49,7 +49,7 @@ impl Absence {
         self.0 & Self::GONE != 0
     }
 
-    /// Whether it says no more than that the rank itself has left.
+    /// Whether the rank has simply left: it was not stranded, and has lost no device.
     pub(crate) fn is_plain(self) -> bool {
         self.0 & (Self::STRANDED | Self::DEVICE_LOST) == 0
     }

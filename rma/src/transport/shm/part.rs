@@ -26,7 +26,7 @@ const NESTED_PATIENCE: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub(crate) struct Part {
     pub(super) locks: ShmRef<RangeLocks>,
-    pub(super) health: Health,
+    pub(crate) health: Health,
     /// The control words of the rank whose memory this is.
     pub(crate) words: ControlWords,
     /// Valid for `len` bytes, through `_segment` or else by the promise of whoever exposed it.
@@ -60,18 +60,8 @@ impl Part {
         false
     }
 
-    #[inline]
-    pub(crate) fn has_failed(&self) -> bool {
-        self.health.has_failed()
-    }
-
-    #[inline]
-    pub(crate) fn check_health(&self) -> Result<()> {
-        self.health.check()
-    }
-
     pub(crate) fn perform(&self, span: &Span<'_>, mut action: Action<'_>) -> Result<()> {
-        let mut cursor = Cursor { part: self, held: None, done: 0 };
+        let mut cursor = GranuleCursor { part: self, held: None, done: 0 };
         span.for_each_line(|mut line| {
             while line.count > 0 {
                 let room = GRANULE - line.start % GRANULE;
@@ -79,7 +69,8 @@ impl Part {
                 if line.len > room {
                     cursor.perform_long(line.start..line.start + line.len, &mut action)?;
                 } else {
-                    // Loans are checked a run at a time, so that one in a gap holds nothing off.
+                    // Runs in one granule are done together, unless something is lent: a loan of only
+                    // the gap between two runs must not hold them up.
                     if line.count > 1 && !self.locks.has_loans() {
                         let further = (room - line.len).checked_div(line.stride);
                         count = further.map_or(line.count, |further| line.count.min(further + 1));
@@ -152,15 +143,16 @@ impl Part {
 }
 
 /// Carries out an operation one granule at a time.
-struct Cursor<'a> {
+struct GranuleCursor<'a> {
     part: &'a Part,
-    /// The stripes that it holds, and their granule if all of that is known to be free of loans.
+    /// The stripes that it holds. Beside them is their granule, if nothing was lent when they were
+    /// taken: further lines in that granule then need no new lock or check.
     held: Option<([Option<SpinGuard<'a>>; 2], Option<usize>)>,
     /// How many of the action's bytes are done.
     done: usize,
 }
 
-impl Cursor<'_> {
+impl GranuleCursor<'_> {
     fn perform_long(&mut self, mut run: Range<usize>, action: &mut Action<'_>) -> Result<()> {
         while !run.is_empty() {
             if let Some(len) = self.try_copy_at_once(&run, action) {
@@ -208,7 +200,8 @@ impl Cursor<'_> {
         self.done = packed.end;
         // SAFETY: the line is in bounds and within the held stripes, and no loan conflicts with it.
         unsafe {
-            // Columns of numbers get loops in which the action and the length are constants.
+            // A matrix's column is a line of 4 or 8 bytes at a time. Spelling those cases out lets
+            // the compiler make each a loop of plain moves.
             match (action.part(packed), line.len) {
                 (Action::Put(data), 8) => {
                     part.apply_line(Line { len: 8, ..line }, Action::Put(data))

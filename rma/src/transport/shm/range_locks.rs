@@ -5,8 +5,9 @@
 //! atomic against one another.
 //!
 //! Each byte has a *key*: its offset, plus a constant for its part or region. Keys are cut into
-//! *granules*, which take turns at a small table of spin locks, the *stripes*. An operation holds
-//! the stripe of one granule at a time. A long copy takes several, while nobody else wants them.
+//! *granules* of 16 KiB, which map round robin onto a small table of spin locks, the *stripes*. An
+//! operation holds the stripe of one granule at a time. A long copy takes several, while nobody else
+//! wants them.
 //!
 //! A *loan* lasts as long as the user's closure, so it holds no stripe. It is listed in a table,
 //! which operations look at once they have theirs.

@@ -21,10 +21,10 @@ const GRAIN: usize = 64;
 const WORTH_DISCARDING: usize = 64 << 10;
 
 #[derive(Clone, Default)]
-pub(super) struct Slabs(Arc<Mutex<Inventory>>);
+pub(super) struct Slabs(Arc<Mutex<SlabList>>);
 
 #[derive(Default)]
-struct Inventory {
+struct SlabList {
     slabs: Vec<Arc<ShmSegment>>,
     /// Free addresses. The last grain of each slab is never listed, so no range spans two slabs.
     free: FreeList,
@@ -39,20 +39,20 @@ impl Slabs {
     ) -> Result<RegionMemory> {
         let charge = Box::new(machine.charge(len)?);
         let room = len.max(1).next_multiple_of(GRAIN) + alignment.saturating_sub(GRAIN);
-        let mut inventory = lock(&self.0);
+        let mut list = lock(&self.0);
         let taken = loop {
-            if let Some(taken) = inventory.free.take(room) {
+            if let Some(taken) = list.free.take(room) {
                 break taken;
             }
-            let total = inventory.slabs.iter().map(|slab| slab.len).sum::<usize>();
+            let total = list.slabs.iter().map(|slab| slab.len).sum::<usize>();
             let len = (room + GRAIN).max(total).max(FIRST_SLAB).next_multiple_of(PAGE);
             let slab = machine.arena.reserve(len)?;
-            inventory.free.insert(addresses(&slab).start..addresses(&slab).end - GRAIN);
-            inventory.slabs.push(slab);
+            list.free.insert(addresses(&slab).start..addresses(&slab).end - GRAIN);
+            list.slabs.push(slab);
         };
-        let slab = inventory.slabs.iter().find(|slab| addresses(slab).contains(&taken.start));
+        let slab = list.slabs.iter().find(|slab| addresses(slab).contains(&taken.start));
         let slab = Arc::clone(slab.expect("a free range lies in a slab"));
-        drop(inventory);
+        drop(list);
         let offset = taken.start.next_multiple_of(alignment) - addresses(&slab).start;
         let memory = RegionMemory { slabs: self.clone(), slab, taken, offset, _charge: charge };
         memory.slab.backing.commit(offset..offset + len).map(|()| memory)

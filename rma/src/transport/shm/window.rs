@@ -20,8 +20,8 @@ use crate::borrowing::Nesting;
 use crate::error::lock;
 use crate::transport::action::{Action, RegionRef, Span};
 
-/// A part's keys in [`RangeLocks`] begin at 0, and each region's at a multiple of this, which puts
-/// the regions' starts on different stripes.
+/// A part's keys in [`RangeLocks`] begin at 0, and each region's at a multiple of this. It is longer
+/// than any region, and the extra granule starts each region on a different stripe.
 const REGION_KEYS: u64 = (1 << 47) + GRANULE as u64;
 const MAILBOX_KEYS: u64 = 1 << 62;
 /// Added to the keys of memory that is lent as a copy, so that only other such loans conflict.
@@ -198,8 +198,8 @@ impl SharedWindow {
     /// A rank's mailbox. The plan must have had mailboxes.
     pub(crate) fn mailbox(&self, seat: usize) -> Mailbox {
         let offset = self.first_mailbox + seat * Mailbox::BYTES;
-        let slots = self.in_segment(seat, &self.segment, offset, Mailbox::BYTES, MAILBOX_KEYS);
-        Mailbox { slots, first_word: self.first_mailbox_word }
+        let buffers = self.in_segment(seat, &self.segment, offset, Mailbox::BYTES, MAILBOX_KEYS);
+        Mailbox { buffers, first_word: self.first_mailbox_word }
     }
 
     pub(crate) fn allocate_region(&self, len: usize, alignment: usize) -> Result<RegionMemory> {
@@ -252,7 +252,7 @@ impl SharedWindow {
             .map_or((space.part, 0), |region| (region.address, region.slot as u64 * REGION_KEYS));
         let (health, process) = (&self.machine.health, space.process as i32);
         #[cfg(target_os = "linux")]
-        return super::foreign::Foreign { locks, health, process, address, key }
+        return super::foreign::ForeignMemory { locks, health, process, address, key }
             .perform(span, action);
         #[cfg(not(target_os = "linux"))]
         {
@@ -295,10 +295,7 @@ impl SharedWindow {
 
     fn at_address(&self, seat: usize, address: u64, len: usize, key: u64) -> Option<Part> {
         let base = NonNull::new(ptr::with_exposed_provenance_mut(address as usize))?;
-        self.shares_addresses(seat).then(|| self.new_part(seat, base, len, key))
-    }
-
-    fn shares_addresses(&self, seat: usize) -> bool {
-        seat == self.seat || self.machine.is_one_process()
+        let is_this_process = seat == self.seat || self.machine.is_one_process();
+        is_this_process.then(|| self.new_part(seat, base, len, key))
     }
 }
