@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::sync::LazyLock;
 
 use hal_runtime::Event;
+use smallvec::SmallVec;
 
 use crate::Tensor;
 
@@ -34,7 +35,8 @@ impl Item {
 /// use them have ended.
 #[derive(Clone, Debug)]
 pub struct Batch {
-    pub(crate) tensors: Vec<Tensor<'static>>,
+    /// A lone tensor lies inline, which saves an allocation that another thread would free.
+    pub(crate) tensors: SmallVec<[Tensor<'static>; 1]>,
     /// `None` if the sender wrote the buffers itself.
     pub(crate) event: Option<Event>,
 }
@@ -45,11 +47,6 @@ impl Batch {
     pub fn event(&self) -> &Event {
         static NO_COPY: LazyLock<Event> = LazyLock::new(Event::succeeded);
         self.event.as_ref().unwrap_or(&NO_COPY)
-    }
-
-    /// The tensors, each the only handle to its buffer unless it has been cloned.
-    pub fn into_tensors(self) -> Vec<Tensor<'static>> {
-        self.tensors
     }
 }
 

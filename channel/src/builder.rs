@@ -23,12 +23,17 @@ pub struct ChannelBuilder {
     is_plain: bool,
 }
 
-impl ChannelBuilder {
-    pub(crate) fn new(name: String) -> Self {
+// The builder makes the ends, and they name `Channel`. So this function lies here, above them all.
+impl Channel {
+    /// The settings for a channel of four items, of any size. The name appears in errors, and is
+    /// its key in a [`Registry`](crate::Registry).
+    pub fn builder(name: impl Into<String>) -> ChannelBuilder {
         let limit = Load { items: 4, bytes: usize::MAX };
-        Self { name, limit, memory: None, is_plain: false }
+        ChannelBuilder { name: name.into(), limit, memory: None, is_plain: false }
     }
+}
 
+impl ChannelBuilder {
     /// The most items that the channel holds, counting [slots](crate::Slot) that are being filled.
     pub fn capacity(mut self, items: usize) -> Self {
         self.limit.items = items;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::flow::Flow;
 use crate::shared::{ChannelCore, Entry};
 use crate::wait::{now, within};
-use crate::{ChannelBuilder, Error, ErrorKind, Report, Result, Stats, shutdown};
+use crate::{Error, ErrorKind, Report, Result, Stats, shutdown};
 
 /// A channel as a whole, from [`Sender::channel`](crate::Sender::channel) or
 /// [`Receiver::channel`](crate::Receiver::channel). [`builder`](Self::builder) makes those ends.
@@ -22,12 +22,6 @@ use crate::{ChannelBuilder, Error, ErrorKind, Report, Result, Stats, shutdown};
 pub struct Channel(pub(crate) Arc<ChannelCore>);
 
 impl Channel {
-    /// Starts on a channel of four items, of any size. The name appears in errors, and is its key
-    /// in a [`Registry`](crate::Registry).
-    pub fn builder(name: impl Into<String>) -> ChannelBuilder {
-        ChannelBuilder::new(name.into())
-    }
-
     /// The name that it was built with.
     pub fn name(&self) -> &str {
         self.flow().name()

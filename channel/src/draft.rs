@@ -1,6 +1,6 @@
 //! The memory of a batch that is being put together, and the copies that fill it.
 
-use hal_runtime::{Buffer, Command, Event, MappingMut, Place, Queue};
+use hal_runtime::{Buffer, Command, Event, MappingMut, Queue};
 use smallvec::SmallVec;
 
 use crate::packing::Packing;
@@ -15,27 +15,52 @@ pub(crate) struct Draft {
 }
 
 pub(crate) struct GroupBuffers {
-    /// Is dropped before the buffer that it maps.
-    pub(crate) mapping: Option<MappingMut<u8>>,
+    /// Is dropped first, since it may map the target.
+    pub(crate) host_access: HostAccess,
     /// What the receiver gets.
     pub(crate) target: Buffer<u8>,
-    /// Where the host writes, unless that is the target or it writes nothing.
-    pub(crate) staged: Option<Buffer<u8>>,
+}
+
+/// How the host writes a group's tensors. A send ends the mapping, so after one has failed there is
+/// none until the next write.
+pub(crate) enum HostAccess {
+    /// It does not: they are all copied from buffers.
+    None,
+    /// Into the target, which is device memory that the host can address.
+    Direct,
+    /// Into the target, which is pinned.
+    Mapped(Option<MappingMut<u8>>),
+    /// Into this pinned buffer, which is then copied to the target.
+    Staged(Option<MappingMut<u8>>, Buffer<u8>),
 }
 
 impl GroupBuffers {
     fn host_bytes(&mut self) -> Result<&mut [u8]> {
-        let mapping = match self.mapping.take() {
-            Some(mapping) => mapping,
-            None if self.staged.is_none() && self.target.place() == Place::Device => {
+        let (mapping, pinned) = match &mut self.host_access {
+            HostAccess::None => unreachable!("the packing notes every group that the host writes"),
+            HostAccess::Direct => {
                 // It was idle when it was taken, and nobody else has had it since.
                 let lost = || Error::new(ErrorKind::Lost, "the batch's memory has been lost");
                 return self.target.try_host_mut().ok_or_else(lost);
             }
-            // A send that failed has given it up.
-            None => self.staged.as_ref().unwrap_or(&self.target).map_mut()?,
+            HostAccess::Mapped(mapping) => (mapping, &self.target),
+            HostAccess::Staged(mapping, pinned) => (mapping, &*pinned),
         };
-        Ok(self.mapping.insert(mapping))
+        let mapped = mapping.take().map_or_else(|| pinned.map_mut(), Ok)?;
+        Ok(mapping.insert(mapped))
+    }
+
+    /// Ends the host's mapping, and submits the copy of what it has staged, if any.
+    fn upload(&mut self, queue: &Queue) -> Result<Option<Event>> {
+        match &mut self.host_access {
+            HostAccess::None | HostAccess::Direct => {}
+            HostAccess::Mapped(mapping) => *mapping = None,
+            HostAccess::Staged(mapping, pinned) => {
+                *mapping = None;
+                return queue.copy(pinned, &self.target).map(Some);
+            }
+        }
+        Ok(None)
     }
 }
 
@@ -60,7 +85,7 @@ impl Draft {
     }
 
     /// Submits the copies: first what the host has staged, then the tensors that lie in buffers.
-    /// Gives their end, unless none was needed.
+    /// Returns an event that ends when they all have, unless no copy was needed.
     pub(crate) fn submit(&mut self, tensors: &[Tensor<'_>]) -> Result<Option<Event>> {
         for (index, tensor) in tensors.iter().enumerate() {
             if let Source::Host(bytes) = tensor.source() {
@@ -69,9 +94,8 @@ impl Draft {
         }
         let Self { packing, buffers, queue } = self;
         let mut copies = SmallVec::<[Event; 2]>::new();
-        for GroupBuffers { mapping, target, staged } in buffers.iter_mut() {
-            *mapping = None;
-            copies.extend(staged.as_ref().map(|from| queue.copy(from, target)).transpose()?);
+        for group in buffers.iter_mut() {
+            copies.extend(group.upload(queue)?);
         }
         for (tensor, part) in tensors.iter().zip(&packing.parts) {
             if let Source::Buffer(from) = tensor.source() {
@@ -89,7 +113,7 @@ impl Draft {
 
     /// Gives each tensor a region of its own, so that kernels on different ones do not conflict.
     pub(crate) fn into_batch(mut self, event: Option<Event>) -> Result<Batch> {
-        let mut tensors = Vec::with_capacity(self.packing.parts.len());
+        let mut tensors = SmallVec::with_capacity(self.packing.parts.len());
         for part in self.packing.parts.into_iter().rev() {
             let target = &mut self.buffers[part.group].target;
             let bytes = match part.range.start {

@@ -18,7 +18,8 @@ struct OpenDriver {
 }
 
 impl OpenDriver {
-    /// Only a stop wakes a plain channel's relay, which may have entered its call just after the last.
+    /// A plain channel is stopped again for as long as its relay lives. Only a stop ends the relay's
+    /// call to the driver, and that call may have begun just after the previous stop.
     fn needs_stop(&self) -> bool {
         !self.is_stopped || (self.is_plain && Arc::strong_count(&self.channel) > 1)
     }

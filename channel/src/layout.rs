@@ -7,6 +7,9 @@ use smallvec::SmallVec;
 
 use crate::{ElementType, Result, invalid};
 
+/// The most sides that a shape can have.
+const MAX_RANK: usize = 64;
+
 /// A Rust type that can be a tensor's element.
 ///
 /// A tensor of a type that Rust lacks can be reached through its bits: `F16` and `Bf16` as `u16`,
@@ -37,18 +40,14 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// The most sides that a shape can have.
-    pub const MAX_RANK: usize = 64;
-
     /// A layout with these sides, outermost first. A scalar has none.
     ///
     /// # Errors
-    /// `InvalidInput` for more than [`MAX_RANK`](Self::MAX_RANK) sides, or more bytes than can be
-    /// addressed.
+    /// `InvalidInput` for more than 64 sides, or more bytes than can be addressed.
     pub fn new(element: ElementType, shape: &[usize]) -> Result<Self> {
-        let (rank, most) = (shape.len(), Self::MAX_RANK);
-        if rank > most {
-            return Err(invalid(format!("a shape has at most {most} sides, not {rank}")));
+        let rank = shape.len();
+        if rank > MAX_RANK {
+            return Err(invalid(format!("a shape has at most {MAX_RANK} sides, not {rank}")));
         }
         // A side of zero does not excuse the others, or strides would overflow.
         let extent = shape.iter().fold(element.size(), |n, &side| n.saturating_mul(side.max(1)));

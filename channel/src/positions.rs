@@ -43,14 +43,14 @@ impl Earliest {
         self.0.iter().any(Position::poll)
     }
 
-    /// Waits until one has ended, or `has_changed`, of which `notifier` tells.
+    /// Waits until one has ended, or until `has_changed`, which is asked again when `notifier` fires.
     pub(crate) async fn wait_or(
         self,
         patience: Patience,
         notifier: &Notifier,
         has_changed: impl Fn() -> bool,
     ) {
-        // A future is woken by its queue's watcher thread, which takes longer than a small copy.
+        // Poll first: a wake-up from the queue's watcher thread takes longer than a small copy.
         let mut backoff = Backoff::new();
         loop {
             if self.poll() || has_changed() {

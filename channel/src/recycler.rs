@@ -11,13 +11,13 @@ use crate::load::Load;
 use crate::positions::{Earliest, Patience, are_finished};
 use crate::{Error, ErrorKind, Result};
 
-/// Copies of this much keep a device busy while the producer is woken and fills another block.
+/// Uploads of this size in all keep a device busy while the producer wakes and fills another block.
 const AMPLE_UPLOADS: Load = Load { items: 2, bytes: 8 << 20 };
 const SMALLEST_BLOCK: usize = 256;
 /// A request takes a block of up to twice its size, or up to this, so that a small tensor that is
 /// kept does not keep a large block.
 const NEGLIGIBLE_BLOCK: usize = 16 << 10;
-/// How many of the blocks that came back last, and of those that came back first, are looked at.
+/// A search for a free block looks at this many of the newest idle ones, then of the oldest.
 const NEWEST: usize = 4;
 const OLDEST: usize = 64;
 
@@ -25,7 +25,8 @@ const OLDEST: usize = 64;
 pub(crate) struct Recycler {
     device: Device,
     place: Place,
-    /// The queue whose pending commands are no obstacle, since each first use follows them there.
+    /// The queue that fills the blocks, if one does. A block that only this queue still uses can be
+    /// lent at once, since the next copy runs behind those commands anyway.
     first_user: Option<Queue>,
     /// Whether it stages uploads. More blocks would not make those quicker, only push each other
     /// out of the cache, so a request waits rather than grows while there are ample uploads.
@@ -38,6 +39,7 @@ pub(crate) struct Recycler {
 struct Stock {
     /// By size, and in the order of their return.
     idle: BTreeMap<usize, VecDeque<IdleBlock>>,
+    /// How many blocks have come back in all, so that a waiter can tell that one has.
     returns: u64,
 }
 
@@ -61,7 +63,7 @@ struct Busy {
 }
 
 impl Recycler {
-    /// Memory that `queue` fills, unless it is pinned, which the host may.
+    /// Memory for receivers. `queue` fills device memory, whereas the host may fill pinned memory.
     pub(crate) fn for_batches(queue: &Queue, place: Place) -> Arc<Self> {
         Self::new(queue.device(), place, (place == Place::Device).then(|| queue.clone()), false)
     }
@@ -125,6 +127,7 @@ impl Recycler {
         Err(busy)
     }
 
+    /// A command that keeps the block from being lent.
     fn obstacle<'a>(&self, idle: &'a IdleBlock) -> Option<&'a Position> {
         let is_followed =
             |at: &Position| self.first_user.as_ref().is_some_and(|own| at.queue_id() == own.id());

@@ -65,11 +65,6 @@ impl Registry {
         lock(&self.0).channels.clone()
     }
 
-    /// Whether a shutdown has begun.
-    pub fn is_shut_down(&self) -> bool {
-        lock(&self.0).is_shut_down
-    }
-
     /// Stops every channel, joins its workers, then destroys it and takes it out. The registry
     /// accepts no channel afterwards.
     ///

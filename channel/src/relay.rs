@@ -22,7 +22,7 @@ const LONGEST_CALL: Duration = Duration::from_millis(10);
 /// `LONGEST_CALL`.
 const FIRST_PAUSE: Duration = Duration::from_micros(100);
 
-/// The worker's hold on a native channel, which keeps it from being destroyed.
+/// The worker's handle to the driver's channel, which cannot be destroyed while this lives.
 pub(crate) struct Relay {
     driver: Arc<dyn backend::Channel>,
     /// `None` on a plain channel.
@@ -65,7 +65,7 @@ impl Relay {
         loop {
             let deadline = (!held.is_empty()).then(|| Instant::now() + pause);
             let next = flow.arrivals.wait_until(deadline, || {
-                flow.pop_with_room().filter(|next| held.is_empty() || !matches!(next, Ok(None)))
+                Room::pop(flow).filter(|next| held.is_empty() || !matches!(next, Ok(None)))
             });
             pause = LONGEST_CALL.min(pause * 2);
             if let Ok(next) = next {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use hal_runtime::wait::block_on;
 
-use crate::flow::{Request, Side};
+use crate::flow::{Request, Room, Side};
 use crate::load::Load;
 use crate::packing::Packing;
 use crate::positions::Patience;
@@ -16,7 +16,8 @@ use crate::wait::{now, within};
 use crate::workers::catch;
 use crate::{Channel, Error, ErrorKind, Item, Layout, Result, SendError, Slot, Tensor};
 
-/// Besides what the channel holds: a batch that the device works on, and one that is next.
+/// How many batches the device may have besides the channel's capacity: one that it works on, and
+/// the next.
 const IN_FLIGHT: usize = 2;
 
 /// The producer's end of a channel. Clone it for each producer.
@@ -168,7 +169,7 @@ impl Sender {
     /// As for `end_sequence`.
     pub async fn end_sequence_async(&self) -> Result<()> {
         let flow = self.channel.flow();
-        flow.timed(Side::Sending, flow.admit(Request::default()))
+        flow.timed(Side::Sending, Room::reserve(flow, Request::default()))
             .await?
             .send(Ok(Item::EndOfSequence))
     }
@@ -266,8 +267,11 @@ impl Sender {
         };
         let reserve = async {
             note_usage();
-            let room = flow.admit(request).await?;
-            let draft = flow.while_open(prepare).await.inspect_err(|error| self.note(error))?;
+            let room = Room::reserve(flow, request).await?;
+            let draft = flow
+                .while_open(prepare)
+                .await
+                .inspect_err(|error| self.close_with_source(error))?;
             note_usage();
             Ok(Slot::new(&self.channel, room, draft))
         };
@@ -291,15 +295,17 @@ impl Sender {
         self.channel.flow().squeeze_in(Err(as_item(cause)))
     }
 
-    /// Sent as a failure, this would reach consumers whenever a shutdown stopped their source first.
+    /// Marks the data as incomplete, if the producer ended because its own input was closed early.
+    /// That is not sent as a failure, since a shutdown may simply have stopped the input first.
     fn note_cut(&self, error: &Error) {
         if error.kind() == ErrorKind::Closed && !Drained::caused(error) {
             self.channel.flow().cut_short(error);
         }
     }
 
-    /// A closed pool ends the channel too, which the receiver must not take for the end of the data.
-    fn note(&self, error: &Error) {
+    /// Closes the channel if its memory source is closed. The error is queued first, or the receiver
+    /// would take this for the end of the data.
+    fn close_with_source(&self, error: &Error) {
         if error.kind() == ErrorKind::Closed && self.fail_last(error.clone()).is_ok() {
             self.channel.close();
         }

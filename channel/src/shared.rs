@@ -1,15 +1,16 @@
 //! What a channel's handles and ends share.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Mutex};
 
+use crossbeam_utils::CachePadded;
 use hal_runtime::DeviceObserver;
+use hal_runtime::wait::SpinLock;
 
 use crate::backlog::Backlog;
 use crate::driver::Driver;
 use crate::flow::Flow;
 use crate::transport::Transport;
-use crate::wait::lock;
 use crate::workers::Workers;
 use crate::{Error, Item, Result};
 
@@ -22,8 +23,8 @@ pub(crate) struct ChannelCore {
     pub(crate) receivers: AtomicUsize,
     pub(crate) workers: Workers,
     pub(crate) backlog: Backlog,
-    /// Until it is destroyed.
-    transport: Mutex<Option<Arc<Transport>>>,
+    /// `None` once the channel is destroyed. Padded, since every send locks it.
+    transport: CachePadded<SpinLock<Option<Arc<Transport>>>>,
     pub(crate) driver: Option<Driver>,
 }
 
@@ -41,7 +42,7 @@ impl ChannelCore {
     ) -> Arc<Self> {
         let (senders, receivers, workers, backlog) = Default::default();
         let device = transport.queue.device().clone();
-        let transport = Mutex::new(Some(Arc::new(transport)));
+        let transport = SpinLock::new(Some(Arc::new(transport))).into();
         let shared =
             Arc::new(Self { flow, senders, receivers, workers, backlog, transport, driver });
         device.observe(Arc::<Self>::downgrade(&shared));
@@ -53,7 +54,7 @@ impl ChannelCore {
 
     pub(crate) fn transport(&self) -> Result<Arc<Transport>> {
         self.flow.check_process()?;
-        let transport = lock(&self.transport).clone();
+        let transport = self.transport.lock().clone();
         transport.ok_or_else(|| self.flow.stop_cause().expect("a stop precedes destruction"))
     }
 
@@ -70,11 +71,11 @@ impl ChannelCore {
     /// Destroys a stopped channel whose workers have ended. False if that had been done already.
     pub(crate) fn destroy(&self) -> Result<bool> {
         self.driver.as_ref().map_or(Ok(()), Driver::destroy)?;
-        let transport = lock(&self.transport).take();
+        let transport = self.transport.lock().take();
         Ok(transport.is_some())
     }
 
     pub(crate) fn is_destroyed(&self) -> bool {
-        self.flow.check_process().is_ok() && lock(&self.transport).is_none()
+        self.flow.check_process().is_ok() && self.transport.lock().is_none()
     }
 }

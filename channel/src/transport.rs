@@ -8,7 +8,7 @@ use std::sync::Arc;
 use hal_runtime::{Budget, Buffer, BufferSource, Device, Place, Queue};
 use smallvec::SmallVec;
 
-use crate::draft::{Draft, GroupBuffers};
+use crate::draft::{Draft, GroupBuffers, HostAccess};
 use crate::load::Load;
 use crate::packing::Packing;
 use crate::positions::Patience;
@@ -84,18 +84,16 @@ impl Transport {
                 Some(source) => source.request(group.extent, &self.queue).await?,
                 None => self.large.take(group.extent, patience).await?,
             };
-            let (mut staged, mut mapping) = (None, None);
-            match &self.staging {
-                _ if !group.is_host_written => {}
-                None => mapping = Some(target.map_mut_async().await?),
-                // As on the CPU, the host can write the target itself, and no copy is needed.
-                Some(_) if target.try_host_mut().is_some() => {}
+            let host_access = match &self.staging {
+                _ if !group.is_host_written => HostAccess::None,
+                None => HostAccess::Mapped(Some(target.map_mut_async().await?)),
+                Some(_) if target.try_host_mut().is_some() => HostAccess::Direct,
                 Some(staging) => {
-                    let pinned = staged.insert(staging.take(group.extent, patience).await?);
-                    mapping = Some(pinned.map_mut_async().await?);
+                    let pinned = staging.take(group.extent, patience).await?;
+                    HostAccess::Staged(Some(pinned.map_mut_async().await?), pinned)
                 }
-            }
-            buffers.push(GroupBuffers { mapping, target, staged });
+            };
+            buffers.push(GroupBuffers { host_access, target });
         }
         Ok(Draft { packing, buffers, queue: self.queue.clone() })
     }

@@ -32,8 +32,8 @@ pub(crate) fn within<T>(
     )?
 }
 
-/// Wakes enough waiters for one item. Waking them all would take quadratic time, and a single one
-/// may be a future that is no longer polled. Each of those swallows only one wake-up.
+/// Wakes a few waiters for one item. Waking them all would take quadratic time. Waking just one
+/// would strand the item if that were a future that is no longer polled.
 pub(crate) fn notify_several(waiters: &Notifier) {
     (0..8).for_each(|_| waiters.notify_one());
 }

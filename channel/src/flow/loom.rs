@@ -8,7 +8,7 @@ use std::sync::Arc;
 use hal_runtime::wait::block_on;
 use loom::thread::{self, JoinHandle};
 
-use super::{Flow, Request};
+use super::{Flow, Request, Room};
 use crate::load::Load;
 use crate::wait::now;
 use crate::{ErrorKind, Result};
@@ -30,7 +30,7 @@ fn spawn<T: 'static>(flow: &Arc<Numbers>, body: fn(&Numbers) -> T) -> JoinHandle
 
 /// Sends a number that weighs as many bytes.
 fn send(flow: &Numbers, number: usize) -> Result<()> {
-    block_on(flow.admit(Request { bytes: number, ..Request::default() }))?.send(number)
+    block_on(Room::reserve(flow, Request { bytes: number, ..Request::default() }))?.send(number)
 }
 
 fn receive(flow: &Numbers) -> Result<Option<usize>> {
@@ -86,7 +86,10 @@ fn a_sender_that_leaves_the_line_wakes_the_one_behind() {
         send(flow, 5).unwrap();
         let small = spawn(flow, |flow| send(flow, 1));
         assert_eq!(
-            now(flow.admit(Request { bytes: 10, ..Request::default() })).err().unwrap().kind(),
+            now(Room::reserve(flow, Request { bytes: 10, ..Request::default() }))
+                .err()
+                .unwrap()
+                .kind(),
             ErrorKind::WouldBlock
         );
         small.join().unwrap().unwrap();

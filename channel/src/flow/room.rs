@@ -6,20 +6,19 @@ use std::task::{Context, Poll};
 
 use hal_runtime::wait::Key;
 
-use super::state::Phase;
-use super::{Flow, Request};
-use crate::Result;
-use crate::wait::notify_several;
+use super::queue::Flow;
+use super::state::{Delivery, Request};
+use crate::{Result, invalid};
 
 /// The room for one item. Dropping it lets the next sender in.
 pub(crate) struct Room<'a, T> {
-    pub(super) flow: &'a Flow<T>,
+    flow: &'a Flow<T>,
     pub(crate) request: Request,
-    pub(super) stage: Stage,
+    stage: Stage,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Stage {
+enum Stage {
     Reserved,
     /// Its item counts as sent, and is about to be queued.
     Committed,
@@ -28,34 +27,41 @@ pub(super) enum Stage {
 }
 
 /// A sender's wait for room. It has a key from its first poll until it has its answer.
-pub(super) struct Admission<'a, T> {
-    pub(super) flow: &'a Flow<T>,
-    pub(super) request: Request,
-    pub(super) key: Option<Key>,
+struct Admission<'a, T> {
+    flow: &'a Flow<T>,
+    request: Request,
+    key: Option<Key>,
 }
 
-impl<'a, T> Future for Admission<'a, T> {
-    type Output = Result<Room<'a, T>>;
+impl<T> Future for Admission<'_, T> {
+    type Output = Result<()>;
 
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
         let Self { flow, request, key } = self.get_mut();
-        // A waker is the executor's code, so it is cloned and dropped outside the lock.
-        let mut waker = Some(context.waker().clone());
-        let mut state = flow.lock_if_open()?;
-        let waiter = match *key {
-            None if state.senders.is_empty() && state.reserve(request, flow.limit) => None,
-            None => {
-                let joined = state.senders.push((*request, None));
-                state.senders.get_mut(*key.insert(joined))
+        // A waker is the executor's code, so it is cloned and dropped outside the lock. Only a
+        // sender that has to wait pays for one, and then looks again.
+        let mut waker = None;
+        loop {
+            let mut state = flow.lock_if_open()?;
+            let waiter = match *key {
+                None if state.senders.is_empty() && state.reserve(request, flow.limit) => None,
+                None => {
+                    let joined = state.senders.push((*request, None));
+                    state.senders.get_mut(*key.insert(joined))
+                }
+                Some(key) => state.senders.get_mut(key),
+            };
+            let Some((_, stored)) = waiter else {
+                *key = None;
+                return Poll::Ready(Ok(()));
+            };
+            if waker.is_some() {
+                mem::swap(stored, &mut waker);
+                return Poll::Pending;
             }
-            Some(key) => state.senders.get_mut(key),
-        };
-        if let Some((_, stored)) = waiter {
-            mem::swap(stored, &mut waker);
-            return Poll::Pending;
+            drop(state);
+            waker = Some(context.waker().clone());
         }
-        *key = None;
-        Poll::Ready(Ok(Room { flow, request: *request, stage: Stage::Reserved }))
     }
 }
 
@@ -72,7 +78,26 @@ impl<T> Drop for Admission<'_, T> {
     }
 }
 
-impl<T> Room<'_, T> {
+impl<'a, T> Room<'a, T> {
+    /// Waits for room. Nobody overtakes, so small items cannot starve a large one.
+    pub(crate) async fn reserve(flow: &'a Flow<T>, request: Request) -> Result<Self> {
+        let (name, most, bytes) = (flow.name(), flow.limit.bytes, request.bytes);
+        if bytes > most {
+            let limit = format!("channel {name:?} holds at most {most} bytes");
+            return Err(invalid(format!("{limit}, so a batch of {bytes} can never be sent")));
+        }
+        Admission { flow, request, key: None }.await?;
+        Ok(Self { flow, request, stage: Stage::Reserved })
+    }
+
+    /// Like [`Flow::pop`], but the item counts as queued until its room is dropped.
+    pub(crate) fn pop(flow: &'a Flow<T>) -> Option<Delivery<(T, Self)>> {
+        let mut state = flow.state.lock();
+        let Some((item, bytes)) = state.queue.pop_front() else { return state.when_empty() };
+        let request = Request { bytes, ..Request::default() };
+        Some(Ok(Some((item, Self { flow, request, stage: Stage::Leaving }))))
+    }
+
     /// The last point at which a send can be refused. After it, a close waits for the `push`.
     pub(crate) fn commit(&mut self) -> Result<()> {
         self.flow.lock_if_open()?.commit(&self.request);
@@ -80,22 +105,14 @@ impl<T> Room<'_, T> {
         Ok(())
     }
 
-    /// Queues the item that was committed. If a stop came between, that has counted it as discarded.
-    /// The caller has to [release](Flow::release_memory) its footprint in time.
+    /// Queues the item that was committed. The caller has to [release](Flow::release_memory) its
+    /// footprint once the batch is dropped.
     pub(crate) fn push(self, item: T) {
         debug_assert!(matches!(self.stage, Stage::Committed));
         let Self { flow, request, .. } = self;
         // The queue holds the room from here on.
         mem::forget(self);
-        let mut state = flow.state.lock();
-        state.committed -= 1;
-        state.share.iter_mut().for_each(|share| share.is_receiver_waiting = false);
-        if !matches!(state.phase, Phase::Stopped(_)) {
-            state.queue.push_back((item, request.bytes));
-        }
-        let is_open = state.is_open();
-        drop(state);
-        if is_open { notify_several(&flow.arrivals) } else { flow.arrivals.notify_all() }
+        flow.push(item, request.bytes);
     }
 
     pub(crate) fn send(mut self, item: T) -> Result<()> {

@@ -8,7 +8,6 @@ use hal_runtime::wait::WaitQueue;
 use smallvec::SmallVec;
 
 use crate::load::Load;
-use crate::stats::Stopwatch;
 use crate::{Error, Result, Stats};
 
 pub(super) struct FlowState<T> {
@@ -27,13 +26,12 @@ pub(super) struct FlowState<T> {
     unsent: usize,
     /// Sends that have been accepted, and whose items are about to be queued.
     pub(super) committed: usize,
-    /// A sender that is no longer here has been given its room.
+    /// The senders that wait for room, in order. Each is taken out as it is given its room.
     pub(super) senders: WaitQueue<(Request, Option<Waker>)>,
     /// Only where the channel has to leave some of a memory source to others.
     pub(super) share: Option<Share>,
+    /// Without the waiting times, which the `Flow` keeps.
     pub(super) stats: Stats,
-    /// By `Side`.
-    pub(super) waits: [Stopwatch; 2],
 }
 
 pub(super) enum Phase {
@@ -49,7 +47,7 @@ pub(crate) struct Request {
     pub(crate) bytes: usize,
     /// What it takes of the memory source: one buffer, or none for a marker.
     pub(crate) footprint: Load,
-    /// The thread that it blocks, if that matters.
+    /// The sender's thread, if the send blocks it and the channel has a [`Share`].
     pub(crate) blocks: Option<ThreadId>,
 }
 
@@ -60,6 +58,7 @@ pub(super) struct Share {
     pub(super) others: Load,
     /// Whether a receiver has found the channel empty since the last item was queued.
     pub(super) is_receiver_waiting: bool,
+    /// These threads cannot receive or send while they wait for room, so they may pass the share.
     pub(super) last_receiver: Option<ThreadId>,
     pub(super) last_sender: Option<ThreadId>,
 }
@@ -90,7 +89,6 @@ impl<T> FlowState<T> {
             senders: WaitQueue::new(),
             share,
             stats: Stats::default(),
-            waits: Default::default(),
         }
     }
 
@@ -98,6 +96,7 @@ impl<T> FlowState<T> {
         matches!(self.phase, Phase::Open)
     }
 
+    /// What a receiver gets from an empty queue, or `None` if it has to wait.
     pub(super) fn when_empty<R>(&self) -> Option<Delivery<R>> {
         match &self.phase {
             Phase::Open => None,

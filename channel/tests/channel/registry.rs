@@ -214,7 +214,7 @@ fn a_channel_that_is_added_during_a_shutdown_does_not_escape() {
         }
     });
     assert!(added.iter().all(|receiver| receiver.channel().is_destroyed()));
-    assert!(registry.is_shut_down() && refused.0.channel().is_stopped());
+    assert!(refused.0.channel().is_stopped());
     assert_eq!(refused.1.kind(), ErrorKind::Closed);
 }
 
