@@ -123,10 +123,11 @@ fn a_callback_fires_once_while_a_user_event_is_both_set_and_cancelled() {
 #[test]
 fn a_ready_task_never_waits_while_a_worker_sleeps() {
     model(2, WITH_TWO_WORKERS, |graph| {
-        let gate = Arc::new(hal_sync::Semaphore::new(0));
-        let opener = gate.clone();
-        graph.node().task(move || gate.acquire(1).map(drop));
-        graph.node().task(move || opener.release(1));
+        // The graph does not see a wait in `loom`'s channel. One that it saw would start a third
+        // worker, which would find the second task even if the sleeping worker was never woken.
+        let (opener, gate) = loom::sync::mpsc::channel();
+        graph.node().task(move || gate.recv().map_err(|_| oops()));
+        graph.node().task(move || opener.send(()).map_err(|_| oops()));
     });
 }
 
