@@ -7,9 +7,9 @@ use hal_runtime::{Command, Error, ErrorKind, Queue, Result};
 use smallvec::SmallVec;
 
 use crate::engine::{
-    AsyncTask, Attributes, HeldCommand, Kind, Pass, VertexRef, Work, depth_of_subtask, queues_of,
+    AsyncTask, Attributes, HeldCommand, Kind, Owner, Pass, VertexRef, Work, queues_of,
 };
-use crate::{Graph, Node, Status};
+use crate::{Node, Status};
 
 /// A node in the making, which [`command`](Self::command), [`task`](Self::task),
 /// [`task_async`](Self::task_async) or [`join`](Self::join) adds to the graph.
@@ -18,7 +18,7 @@ use crate::{Graph, Node, Status};
 /// the time it is returned, and says why.
 #[must_use = "a node is added by `command`, `task`, `task_async` or `join`"]
 pub struct NodeBuilder<'a> {
-    graph: &'a Graph,
+    owner: &'a Arc<Owner>,
     parents: Parents<'a>,
     /// Boxed, so that a plain task's builder passes from call to call in registers.
     details: Option<Box<Details<'a>>>,
@@ -39,13 +39,14 @@ struct Details<'a> {
     label: Option<Arc<str>>,
     queue: Option<&'a Queue>,
     is_cleanup: bool,
+    /// Why the node can never run, if it cannot.
     refusal: Option<Error>,
 }
 
 impl<'a> NodeBuilder<'a> {
     #[inline]
-    pub(crate) fn new(graph: &'a Graph) -> Self {
-        Self { graph, parents: Parents::None, details: None }
+    pub(crate) fn new(owner: &'a Arc<Owner>) -> Self {
+        Self { owner, parents: Parents::None, details: None }
     }
 
     /// Names the node in errors and recordings.
@@ -91,7 +92,7 @@ impl<'a> NodeBuilder<'a> {
     /// It is submitted by whichever thread makes it ready, which may be this one. A foreign call
     /// that runs as it is submitted should not block, since that thread may serve the whole graph.
     pub fn command(mut self, command: Command) -> Node {
-        let engine = self.graph.engine();
+        let engine = &self.owner.engine;
         let queue = self.details().queue.take().cloned();
         let device = queue.as_ref().map_or(command.device(), Queue::device).clone();
         if let Err(error) = device.check().and_then(|()| engine.start_monitor()) {
@@ -140,16 +141,11 @@ impl<'a> NodeBuilder<'a> {
         self.add(attributes, Work::Nothing)
     }
 
-    pub(crate) fn callback(mut self, call: impl FnOnce() -> Result<()> + Send + 'static) {
-        let attributes = self.attributes(Kind::Callback);
-        self.add(attributes, Work::Task(Box::new(call)));
-    }
-
     #[inline(always)]
     fn add_parent(&mut self, parent: &'a Node) {
-        if !Arc::ptr_eq(&parent.graph.0, &self.graph.0) {
+        if !Arc::ptr_eq(&parent.owner, self.owner) {
             self.details().refuse_foreign_parent(parent);
-        } else if parent.status() != Status::Succeeded || self.graph.engine().recorder.is_some() {
+        } else if parent.status() != Status::Succeeded || self.owner.engine.recorder.is_some() {
             let parent = &parent.vertex;
             self.parents = match self.parents {
                 Parents::None => Parents::One(parent),
@@ -176,10 +172,8 @@ impl<'a> NodeBuilder<'a> {
         Attributes { is_cleanup: details.is_cleanup, ..Attributes::new(kind, details.label.take()) }
     }
 
-    /// Inlined, so that a task's description is never built in memory only to be read back.
     #[inline(always)]
     fn add(&mut self, attributes: Attributes, work: Work) -> Node {
-        let (engine, kind) = (self.graph.engine(), attributes.kind);
         let refusal = self.details.as_mut().and_then(|details| details.refusal.take());
         let parents = match &self.parents {
             Parents::None => &[],
@@ -187,16 +181,10 @@ impl<'a> NodeBuilder<'a> {
             Parents::Two(parents) => parents,
             Parents::Many => self.details.as_ref().map_or(&[][..], |details| &details.parents),
         };
-        let attributes = Attributes { depth: depth_of_subtask(), ..attributes };
-        let vertex = engine.create(attributes, work, parents.len());
-        if let Some(recorder) = &engine.recorder {
-            recorder.add(&vertex, parents);
+        Node {
+            vertex: self.owner.add(attributes, work, parents, refusal),
+            owner: self.owner.clone(),
         }
-        Pass::run(engine, |pass| match refusal {
-            Some(error) => _ = pass.settle(&vertex, Err(error)),
-            None => pass.link(&vertex, kind, parents),
-        });
-        Node { vertex, graph: self.graph.clone() }
     }
 }
 

@@ -26,6 +26,7 @@ struct Trail {
     /// Whether the root was cancelled, as opposed to having failed.
     is_cancellation: bool,
     path: Vec<Arc<str>>,
+    /// How many labels are missing from the middle of the path.
     omitted: u64,
 }
 
@@ -40,11 +41,6 @@ impl Failure {
     /// Of more than 32, only the first and last 16 are kept.
     pub fn path(&self) -> impl DoubleEndedIterator<Item = &str> + ExactSizeIterator {
         self.trail.path.iter().map(|label| &**label)
-    }
-
-    /// How many labels are missing from the middle of the [path](Self::path).
-    pub fn omitted(&self) -> u64 {
-        self.trail.omitted
     }
 
     /// A node's own failure.

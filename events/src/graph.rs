@@ -22,7 +22,7 @@ const MOST_QUEUES: usize = 1024;
 /// Clones are the same graph. Dropping it does not block or cancel: what was added still runs, and
 /// the graph's threads and queues go when that has ended and no [`Node`] is left.
 #[derive(Clone)]
-pub struct Graph(pub(crate) Arc<Owner>);
+pub struct Graph(Arc<Owner>);
 
 impl Graph {
     /// Starts a graph with the default settings of [`GraphBuilder`].
@@ -41,7 +41,7 @@ impl Graph {
     /// Starts to describe a command, a host task or a join.
     #[inline]
     pub fn node(&self) -> NodeBuilder<'_> {
-        NodeBuilder::new(self)
+        NodeBuilder::new(&self.0)
     }
 
     /// Adds a node that is completed or failed by hand.
@@ -69,6 +69,9 @@ impl Graph {
     /// The first failure since the graph was last waited for; cancelling a node is not one.
     /// `InvalidInput` in one of the graph's own tasks, which would be waiting for itself. The wait
     /// can also fail as that of [`Node::wait`] does.
+    ///
+    /// `Failed`, with nodes still unfinished, if tasks cannot start because over 4,096 from the same
+    /// closure are asleep, and none of those has ended for ten minutes. You may wait again.
     pub fn wait(&self) -> Result<()> {
         self.wait_until(None)
     }
@@ -76,7 +79,7 @@ impl Graph {
     /// Like [`wait`](Self::wait), but does not block.
     ///
     /// # Errors
-    /// The first failure as for `wait`; `WouldBlock`; or `Unavailable` after a `fork`.
+    /// The first failure or a stall, as for `wait`; `WouldBlock`; or `Unavailable` after a `fork`.
     pub fn try_wait(&self) -> Result<()> {
         self.engine().take_outcome().unwrap_or_else(|| Err(ErrorKind::WouldBlock.into()))
     }
@@ -114,20 +117,17 @@ impl Graph {
     }
 
     #[inline]
-    pub(crate) fn engine(&self) -> &Arc<Engine> {
-        &self.0.0
+    fn engine(&self) -> &Arc<Engine> {
+        &self.0.engine
     }
 
     fn wait_until(&self, deadline: Option<Instant>) -> Result<()> {
         block(self.wait_async(), deadline)
     }
 
+    /// Adds a node that has no parents, and is ended from outside the graph.
     fn add_source(&self, attributes: Attributes) -> Node {
-        let vertex = self.engine().create(attributes, Work::Nothing, 0);
-        if let Some(recorder) = &self.engine().recorder {
-            recorder.add(&vertex, &[]);
-        }
-        Node { vertex, graph: self.clone() }
+        Node { vertex: self.0.add(attributes, Work::Nothing, &[], None), owner: self.0.clone() }
     }
 }
 

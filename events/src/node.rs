@@ -11,17 +11,17 @@ use hal_runtime::Result;
 use hal_runtime::wait::{Notifier, Registration};
 
 use crate::block::block;
-use crate::engine::{Pass, VertexRef};
-use crate::{Failure, Graph, Status, Timings};
+use crate::engine::{Attributes, Kind, Owner, Pass, VertexRef, Work};
+use crate::{Failure, Status, Timings};
 
-/// One piece of work in a [`Graph`].
+/// One piece of work in a [`Graph`](crate::Graph).
 ///
 /// Clones are the same node, and equal. Dropping a handle does not affect the work, and keeping one
 /// keeps none of its buffers.
 #[derive(Clone)]
 pub struct Node {
     pub(crate) vertex: VertexRef,
-    pub(crate) graph: Graph,
+    pub(crate) owner: Arc<Owner>,
 }
 
 impl Node {
@@ -67,7 +67,7 @@ impl Node {
     /// # Errors
     /// The node's; `WouldBlock`; or `Unavailable` after a `fork`.
     pub fn try_wait(&self) -> Result<()> {
-        self.vertex.outcome().unwrap_or_else(|| self.graph.engine().would_block())
+        self.vertex.outcome().unwrap_or_else(|| self.owner.engine.would_block())
     }
 
     /// Like [`wait`](Self::wait), for at most `timeout`.
@@ -87,10 +87,12 @@ impl Node {
     /// already. Callbacks run in no particular order, and one that panics harms nothing else.
     pub fn on_finish(&self, callback: impl FnOnce(Result<()>) + Send + 'static) {
         let vertex = self.vertex.clone();
-        self.graph.node().after(self).cleanup().callback(move || {
+        let call = move || {
             callback(vertex.outcome().expect("a clean-up node runs after its parent"));
             Ok(())
-        });
+        };
+        let attributes = Attributes { is_cleanup: true, ..Attributes::new(Kind::Callback, None) };
+        self.owner.add(attributes, Work::Task(Box::new(call)), &[&self.vertex], None);
     }
 
     /// Cancels the node and its dependents, and drops what they hold.
@@ -99,7 +101,7 @@ impl Node {
     /// child of a `fork`. An [async task](crate::NodeBuilder::task_async) can be cancelled after it
     /// has started: its future is dropped by this call or, during a poll, when that returns.
     pub fn cancel(&self) -> bool {
-        let engine = self.graph.engine();
+        let engine = &self.owner.engine;
         engine.check_process().is_ok() && Pass::run(engine, |pass| pass.cancel(&self.vertex))
     }
 }
@@ -140,10 +142,10 @@ impl NodeFuture {
         if node.status().is_finished() {
             return Poll::Ready(Ok(()));
         }
-        node.graph.engine().check_process()?;
+        node.owner.engine.check_process()?;
         if waiters.is_none() {
             *waiters = node.vertex.waiters();
-            node.graph.engine().ready.hurry();
+            node.owner.engine.ready.hurry();
         }
         let Some(waiters) = waiters else { return Poll::Ready(Ok(())) };
         waiters.poll_wait(registration, context, || node.status().is_finished().then_some(Ok(())))

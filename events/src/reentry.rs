@@ -5,7 +5,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::primitive::thread_local;
 
-/// Such code may set or cancel a node, which starts a pass within the pass.
+/// How deeply passes nest on one thread. User code that sets or cancels a node starts a pass within
+/// the one that called it.
 const DEEPEST: usize = 16;
 
 thread_local! {

@@ -34,7 +34,7 @@ impl UserEvent {
     }
 
     fn set(&self, outcome: Result<()>) {
-        let engine = self.0.graph.engine();
+        let engine = &self.0.owner.engine;
         if engine.check_process().is_ok() {
             Pass::run(engine, |pass| pass.settle(&self.0.vertex, outcome));
         }

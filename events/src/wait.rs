@@ -25,7 +25,7 @@ pub fn wait_all(nodes: &[Node]) -> Result<()> {
 /// As for `wait_all`, or `WouldBlock`.
 pub fn try_wait_all(nodes: &[Node]) -> Result<()> {
     if let Some(unfinished) = nodes.iter().find(|node| !node.status().is_finished()) {
-        return unfinished.graph.engine().would_block();
+        return unfinished.owner.engine.would_block();
     }
     nodes.iter().try_for_each(Node::try_wait)
 }
@@ -68,7 +68,7 @@ pub fn try_wait_any(nodes: &[Node]) -> Result<usize> {
         return Err(Error::new(ErrorKind::InvalidInput, "there is no node to wait for"));
     };
     let finished = nodes.iter().position(|node| node.status().is_finished());
-    finished.map_or_else(|| first.graph.engine().would_block(), Ok)
+    finished.map_or_else(|| first.owner.engine.would_block(), Ok)
 }
 
 /// Like [`wait_any`], for at most `timeout`.

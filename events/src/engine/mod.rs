@@ -14,6 +14,7 @@
 mod arena;
 mod kind;
 mod monitor;
+mod owner;
 mod pass;
 mod queues;
 mod ready;
@@ -26,7 +27,8 @@ mod waker;
 mod worker;
 
 pub(crate) use self::kind::Kind;
+pub(crate) use self::owner::Owner;
 pub(crate) use self::pass::{Pass, queues_of};
 pub(crate) use self::shared::{Engine, Settings};
 pub(crate) use self::state::{AsyncTask, Attributes, HeldCommand, VertexRef, Work};
-pub(crate) use self::worker::{Owner, awaiting_nodes, depth_of_subtask, works_for};
+pub(crate) use self::worker::{awaiting_nodes, works_for};

@@ -139,8 +139,8 @@ impl<N: Clone> DeviceQueues<N> {
 }
 
 impl<N: Send> DeviceObserver for DeviceQueues<N> {
-    /// A command that is on the device is about to return, and reports the loss then. Its
-    /// dependents can so name it as their cause.
+    /// If a command is on the device, the loss is left for its return to report. That way its
+    /// dependents name it as their cause.
     fn lost(&self, cause: &Error) {
         if self.schedule.lock().on_device == 0 {
             (self.on_loss)(&self.device, cause);

@@ -34,7 +34,8 @@ const NAP_FOR: Duration = Duration::from_micros(if cfg!(loom) { 0 } else { 200 }
 pub(crate) struct ReadyLists {
     lists: Box<[CachePadded<List>]>,
     searchers: CachePadded<AtomicUsize>,
-    /// Somebody has begun to wait for a node, and so is not adding more.
+    /// Set when a thread begins to wait for a node. It is adding no more, so there is no reason
+    /// to put off the next look.
     is_urgent: CachePadded<AtomicBool>,
     sleepers: Notifier,
 }

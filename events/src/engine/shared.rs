@@ -31,8 +31,11 @@ pub(crate) struct Engine {
     /// Padded, so that the threads that add nodes and those that end them share no cache line.
     arena: CachePadded<Arena<VertexState>>,
     ended: CachePadded<AtomicU64>,
+    /// Wakes those who wait for the whole graph.
     pub(crate) emptied: Notifier,
+    /// The first failure since the whole graph was last waited for.
     unreported: SpinLock<Option<Failure>>,
+    /// Whether every `Graph` and `Node` has been dropped.
     is_abandoned: AtomicBool,
     process: Process,
     pub(crate) ready: ReadyLists,
@@ -115,12 +118,16 @@ impl Engine {
         self.monitor.start()
     }
 
-    /// Once no node is unfinished, takes the first failure since the last time. Fails after a `fork`.
+    /// Once no node is unfinished, takes the first failure since the last time. Fails before
+    /// that after a `fork`, or if the [throttle](super::throttle) has a stall to report.
     pub(crate) fn take_outcome(&self) -> Option<Result<()>> {
         if let Err(forked) = self.check_process() {
             return Some(Err(forked));
         }
-        let failure = self.is_empty().then(|| self.unreported.lock().take())?;
+        if !self.is_empty() {
+            return self.throttle.take_overdue().map(Err);
+        }
+        let failure = self.unreported.lock().take();
         Some(failure.map_or(Ok(()), |failure| Err(failure.into())))
     }
 

@@ -6,11 +6,16 @@
 //!
 //! That guess can be wrong, as when a cohort's tasks meet at a barrier. So for as long as none of a
 //! full cohort ends, a timer lets more of it start, which makes a wrong guess slow but not a hang.
+//!
+//! The timer stops adding threads well before the system would run out of them. A cohort that stays
+//! stalled from then on may need yet more threads, or may only be waiting for something slow. So its
+//! tasks stay deferred, and in the end a wait for the whole graph returns an error that says so.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use hal_runtime::wait::SpinLock;
+use hal_runtime::{Error, ErrorKind};
 
 use super::VertexRef;
 use super::state::Cohort;
@@ -21,6 +26,11 @@ use crate::primitive::atomic::Ordering::Relaxed;
 const EXTRA_SLOTS: usize = 8;
 /// A stalled cohort gains one slot in this time.
 pub(super) const TICK: Duration = Duration::from_millis(16);
+/// The most slots that it gains, which takes about a minute. By default, Linux has room for about
+/// 16,000 of Rust's threads in a process.
+const MOST_GAINED_SLOTS: usize = 4096;
+/// A cohort is reported after this many ticks at that limit, which is ten minutes.
+const OVERDUE_TICKS: usize = 37_500;
 
 /// A task's right to hold a thread while it sleeps.
 #[derive(Clone, Copy)]
@@ -36,6 +46,17 @@ pub(super) enum Admission {
     Deferred {
         needs_timer: bool,
     },
+}
+
+/// What a tick of the timer has found.
+#[derive(Default)]
+pub(super) struct Tick {
+    /// The deferred tasks that have got a slot, for the timer to queue.
+    pub(super) granted: Vec<VertexRef>,
+    /// Whether a stall has just become long enough to report.
+    pub(super) is_overdue: bool,
+    /// Whether any task was deferred. If not, the timer ends.
+    pub(super) goes_on: bool,
 }
 
 pub(super) struct Throttle {
@@ -58,8 +79,10 @@ struct Usage {
     slots: usize,
     /// By node number. Empty unless the cohort is full.
     deferred: BTreeMap<u64, VertexRef>,
-    /// Since a task that had slept last ended.
+    /// How many ticks have passed since a task that had slept last ended.
     stalled_ticks: usize,
+    /// How many ticks it has spent at its limit, since any of its tasks ended or it was reported.
+    ticks_at_limit: usize,
 }
 
 impl Throttle {
@@ -105,6 +128,7 @@ impl Throttle {
     pub(super) fn release(&self, mut slot: Slot, has_slept: bool) -> Option<VertexRef> {
         self.edit(|Cohorts { cohorts, granted, .. }| {
             let usage = cohorts.get_mut(&slot.cohort).expect("a cohort lasts as long as its slots");
+            usage.ticks_at_limit = 0;
             if has_slept {
                 (usage.stalled_ticks, slot.serves_newest) = (0, false);
             }
@@ -124,22 +148,35 @@ impl Throttle {
         self.state.lock().has_timer = false;
     }
 
-    /// Gives each stalled cohort another slot, and adds the tasks that get those to `tasks`. False
-    /// once no task is deferred.
-    pub(super) fn tick(&self, tasks: &mut Vec<VertexRef>) -> bool {
+    /// Gives each stalled cohort another slot, up to the limit.
+    pub(super) fn tick(&self) -> Tick {
         self.edit(|Cohorts { cohorts, granted, has_timer }| {
-            *has_timer = false;
+            let mut tick = Tick::default();
             for (&cohort, usage) in cohorts.iter_mut().filter(|(_, it)| !it.deferred.is_empty()) {
-                *has_timer = true;
                 usage.stalled_ticks += 1;
-                if usage.slots < self.slots_per_cohort + usage.stalled_ticks {
+                tick.goes_on = true;
+                if usage.slots >= self.slots_per_cohort + MOST_GAINED_SLOTS {
+                    usage.ticks_at_limit += 1;
+                    tick.is_overdue |= usage.ticks_at_limit == OVERDUE_TICKS;
+                } else if usage.slots < self.slots_per_cohort + usage.stalled_ticks {
                     usage.slots += 1;
                     let slot = Slot { cohort, serves_newest: usage.stalled_ticks % 2 == 0 };
-                    tasks.extend(usage.grant(slot, granted));
+                    tick.granted.extend(usage.grant(slot, granted));
                 }
             }
-            *has_timer
+            *has_timer = tick.goes_on;
+            tick
         })
+    }
+
+    /// The error for a stall that is overdue, if there is one. Its ten minutes then begin again, so
+    /// that the caller can go on waiting.
+    pub(super) fn take_overdue(&self) -> Option<Error> {
+        let mut state = self.is_engaged.load(Relaxed).then(|| self.state.lock())?;
+        let usage = state.cohorts.values_mut().find(|it| it.ticks_at_limit >= OVERDUE_TICKS)?;
+        usage.ticks_at_limit = 0;
+        drop(state);
+        Some(overdue_error())
     }
 
     fn edit<T>(&self, change: impl FnOnce(&mut Cohorts) -> T) -> T {
@@ -158,5 +195,57 @@ impl Usage {
             if slot.serves_newest { self.deferred.pop_last() } else { self.deferred.pop_first() }?;
         granted.insert(id, slot);
         Some(task)
+    }
+}
+
+pub(super) fn overdue_error() -> Error {
+    let message = format!(
+        "over {MOST_GAINED_SLOTS} tasks from one closure are asleep, none has ended for ten \
+         minutes, and no more can start: if they wait for each other, use `task_async`"
+    );
+    Error::new(ErrorKind::Failed, message)
+}
+
+/// Through the public API, these limits take ten minutes and thousands of threads to reach.
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+    use crate::engine::arena::Arena;
+    use crate::engine::{Attributes, Kind, Work};
+
+    #[test]
+    fn a_stalled_cohort_stops_growing_is_reported_and_loses_no_task() {
+        const TASKS: usize = 5000;
+        let (throttle, arena) = (Throttle::new(1), Arena::new());
+        let mut asleep = Vec::new();
+        let mut start = |task: &VertexRef| {
+            if let Admission::Run(slot) = throttle.admit(task) {
+                asleep.push(slot.unwrap_or_else(|| throttle.occupy(task.cohort().unwrap())));
+            }
+        };
+        for _ in 0..TASKS {
+            let (task, work) = (arena.allocate(), Work::Task(Box::new(|| Ok(()))));
+            task.open(Attributes::new(Kind::Task, None), work, 0, false);
+            start(&task);
+        }
+
+        for ticks in 1..=MOST_GAINED_SLOTS + 2 * OVERDUE_TICKS {
+            let tick = throttle.tick();
+            tick.granted.iter().for_each(&mut start);
+            let is_due = [1, 2].map(|n| MOST_GAINED_SLOTS + n * OVERDUE_TICKS).contains(&ticks);
+            assert_eq!((tick.is_overdue, throttle.take_overdue().is_some()), (is_due, is_due));
+        }
+        assert_eq!(asleep.len(), 1 + EXTRA_SLOTS + MOST_GAINED_SLOTS);
+
+        let mut ended = 0;
+        while let Some(slot) = asleep.pop() {
+            ended += 1;
+            if let Some(next) = throttle.release(slot, true) {
+                let Admission::Run(Some(slot)) = throttle.admit(&next) else { panic!("no slot") };
+                asleep.push(slot);
+            }
+        }
+        assert_eq!(ended, TASKS);
+        assert!(!throttle.tick().goes_on);
     }
 }

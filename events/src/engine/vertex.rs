@@ -256,7 +256,7 @@ impl VertexRef {
         was == Polling::Suspended
     }
 
-    /// That of a task that is waiting to run.
+    /// Its cohort, if it is a task that is waiting to run.
     pub(super) fn cohort(&self) -> Option<Cohort> {
         let state = self.lock();
         state.work.as_ref()?.cohort(state.depth)

@@ -10,35 +10,19 @@ use std::task::{Context, Poll};
 use std::time::Instant;
 
 use hal_runtime::wait::{SleepObserver, with_sleep_observer};
-use hal_runtime::{Error, Result};
+use hal_runtime::{Error, Result, ok_or_log};
 
 use super::ready::INBOX;
 use super::state::Cohort;
-use super::throttle::{Admission, Slot, TICK};
+use super::throttle::{Admission, Slot, TICK, Tick, overdue_error};
 use super::vertex::AfterPoll;
-use super::{AsyncTask, Engine, Pass, Settings, VertexRef, Work};
+use super::{AsyncTask, Engine, Pass, VertexRef, Work};
 use crate::primitive::atomic::Ordering::Relaxed;
 use crate::primitive::{spawn, thread_local};
+use crate::reentry::nest;
 
 /// A worker follows a chain for this many tasks before it looks at older ones.
 const CHAIN_LIMIT: u32 = 64;
-
-/// What `Graph`s and `Node`s share. When it is dropped, the workers finish the graph and leave.
-pub(crate) struct Owner(pub(crate) Arc<Engine>);
-
-impl Owner {
-    pub(crate) fn start(settings: Settings) -> Result<Self> {
-        let owner = Self(Arc::new(Engine::new(settings)));
-        (0..settings.workers).try_for_each(|_| start(&owner.0))?;
-        Ok(owner)
-    }
-}
-
-impl Drop for Owner {
-    fn drop(&mut self) {
-        self.0.abandon();
-    }
-}
 
 thread_local! {
     /// The engine that this thread works for.
@@ -66,7 +50,7 @@ impl Running {
 
 /// How deeply a task that this thread adds is nested in other tasks.
 #[inline]
-pub(crate) fn depth_of_subtask() -> u16 {
+pub(super) fn depth_of_subtask() -> u16 {
     let own = RUNNING.try_with(|running| running.cohort.get()?.depth).ok().flatten();
     own.map_or(0, |depth| depth.wrapping_add(1))
 }
@@ -84,7 +68,7 @@ pub(crate) fn works_for(engine: &Arc<Engine>) -> bool {
     ENGINE.try_with(|own| own.borrow().as_ref().is_some_and(is_same)).unwrap_or(false)
 }
 
-fn start(engine: &Arc<Engine>) -> Result<()> {
+pub(super) fn start(engine: &Arc<Engine>) -> Result<()> {
     let engine = engine.clone();
     let number = engine.threads_started.fetch_add(1, Relaxed);
     spawn("hal-worker", move || Worker::new(&engine, number).serve())
@@ -94,9 +78,13 @@ fn start(engine: &Arc<Engine>) -> Result<()> {
 fn start_throttle_timer(engine: &Arc<Engine>) {
     let weak = Arc::downgrade(engine);
     let tick = |engine: Arc<Engine>| {
-        let mut tasks = Vec::new();
-        let goes_on = engine.throttle.tick(&mut tasks);
-        engine.ready.inject(tasks);
+        let Tick { granted, is_overdue, goes_on } = engine.throttle.tick();
+        engine.ready.inject(granted);
+        if is_overdue {
+            // Only a wait for the whole graph gets the error, and there may be none.
+            ok_or_log::<()>("starting a graph's tasks", Err(overdue_error()));
+            nest(|| engine.emptied.notify_all());
+        }
         goes_on
     };
     let started = spawn("hal-throttle", move || {
@@ -149,9 +137,12 @@ struct Worker<'a> {
     /// Its list of ready tasks, which it may share with another thread.
     list: usize,
     name: Arc<str>,
+    /// Counts down from [`CHAIN_LIMIT`].
     chain_left: u32,
-    /// The list that it last helped, whose own worker may be asleep.
+    /// It takes a task from each list in turn now and then, since that list's worker may be asleep.
+    /// This is the last such list.
     helped: usize,
+    /// When it may next search the lists.
     next_look: Instant,
 }
 
@@ -185,7 +176,7 @@ impl<'a> Worker<'a> {
         ENGINE.with(RefCell::take);
     }
 
-    /// Runs tasks until none is at hand, or until the thread is spare, and then returns true.
+    /// Runs tasks until none is at hand. Stops early, and returns true, if the thread has become spare.
     fn run_from(&mut self, first: VertexRef) -> bool {
         let mut next = Some(first);
         while let Some(vertex) = next {

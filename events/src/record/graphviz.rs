@@ -2,21 +2,21 @@
 
 use std::io::{self, Write};
 
-use super::{Record, Recording};
+use super::snapshot::{Record, Snapshot};
 use crate::Status;
 use crate::engine::Kind;
 
 /// Longer text is cut short, since a node is as wide as its longest line.
 const LONGEST_LINE: usize = 80;
 
-pub(super) fn write(recording: &Recording, to: &mut dyn Write) -> io::Result<()> {
+pub(super) fn write(snapshot: &Snapshot, to: &mut dyn Write) -> io::Result<()> {
     writeln!(to, "digraph events {{")?;
     writeln!(to, "  node [style=filled, fontname=\"Helvetica\", fontsize=11, color=\"#555555\"];")?;
     writeln!(to, "  edge [color=\"#555555\"];")?;
-    for node in &recording.nodes {
+    for node in &snapshot.nodes {
         let (id, shape, fill) = (node.id, shape(node.kind), fill(node.status));
         writeln!(to, "  n{id} [label=\"{}\", shape={shape}, fillcolor=\"{fill}\"];", label(node))?;
-        for parent in recording.parents_of(node).map(|index| &recording.nodes[index]) {
+        for parent in snapshot.parents_of(node).map(|index| &snapshot.nodes[index]) {
             let is_broken = parent.failure.is_some();
             let style = if is_broken { " [color=\"#c0392b\", style=dashed]" } else { "" };
             writeln!(to, "  n{} -> n{id}{style};", parent.id)?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use super::{Record, Recording};
+use super::snapshot::{Record, Snapshot};
 use crate::Status;
 use crate::engine::Kind;
 
@@ -45,18 +45,18 @@ impl Track<'_> {
 ///
 /// The host sees only when a command was submitted and when it had ended. It is drawn from the
 /// earliest moment at which it could have started, for as long as the device says it ran.
-pub(super) fn lay_out(recording: &Recording) -> Vec<Slice<'_>> {
-    let mut slices: Vec<_> = recording.nodes.iter().map(|node| observed(recording, node)).collect();
+pub(super) fn lay_out(snapshot: &Snapshot) -> Vec<Slice<'_>> {
+    let mut slices: Vec<_> = snapshot.nodes.iter().map(|node| observed(snapshot, node)).collect();
     let mut order: Vec<_> = (0..slices.len()).collect();
     order.sort_by_key(|&index| slices[index].start);
 
     let mut free_from = BTreeMap::<(Group, &str), Vec<u64>>::new();
     for index in order {
-        let node = &recording.nodes[index];
+        let node = &snapshot.nodes[index];
         let Slice { track: Track(group, name, _), mut start, mut end } = slices[index];
         let rows = free_from.entry((group, name)).or_default();
         if group == Group::Queues {
-            let parents = recording.parents_of(node).map(|parent| slices[parent].end);
+            let parents = snapshot.parents_of(node).map(|parent| slices[parent].end);
             start = parents.chain(rows.first().copied()).fold(start, u64::max);
             end = node.timings.on_device.map_or(end, |ran| start + ran.as_nanos() as u64);
         }
@@ -69,9 +69,9 @@ pub(super) fn lay_out(recording: &Recording) -> Vec<Slice<'_>> {
     slices
 }
 
-fn observed<'a>(recording: &Recording, node: &'a Record) -> Slice<'a> {
-    let nanos = |instant: Instant| instant.duration_since(recording.began).as_nanos() as u64;
-    let (added, end) = (node.timings.added, node.timings.ended.unwrap_or(recording.taken));
+fn observed<'a>(snapshot: &Snapshot, node: &'a Record) -> Slice<'a> {
+    let nanos = |instant: Instant| instant.duration_since(snapshot.began).as_nanos() as u64;
+    let (added, end) = (node.timings.added, node.timings.ended.unwrap_or(snapshot.taken));
     let (group, name, start) = match (node.kind, node.track.as_deref().zip(node.timings.started)) {
         (Kind::UserEvent, _) => (Group::Outside, "user events", added),
         (Kind::Wrapped, _) => (Group::Outside, "wrapped events", added),

@@ -2,6 +2,7 @@
 
 mod graphviz;
 mod layout;
+mod snapshot;
 mod trace;
 
 use std::collections::VecDeque;
@@ -12,8 +13,8 @@ use std::time::Instant;
 use hal_runtime::Queue;
 use hal_runtime::wait::SpinLock;
 
+use self::snapshot::{Record, Snapshot};
 use crate::engine::{Kind, VertexRef};
-use crate::{Failure, Status, Timings};
 
 pub(crate) struct Recorder {
     began: Instant,
@@ -67,62 +68,22 @@ impl Recorder {
             .filter_map(|(vertex, parents)| Record::of(&vertex, parents))
             .collect();
         nodes.sort_unstable_by_key(|node| node.id);
-        Recording { began: self.began, taken: Instant::now(), nodes, forgotten }
+        Recording(Snapshot { began: self.began, taken: Instant::now(), nodes, forgotten })
     }
 }
 
 /// A graph's recorded nodes at one moment, from [`Graph::recording`](crate::Graph::recording).
 #[derive(Clone, Debug)]
-pub struct Recording {
-    began: Instant,
-    taken: Instant,
-    /// By number, and so after their parents.
-    nodes: Vec<Record>,
-    forgotten: u64,
-}
-
-#[derive(Clone, Debug)]
-struct Record {
-    id: u64,
-    name: Arc<str>,
-    kind: Kind,
-    parents: Arc<[u64]>,
-    status: Status,
-    failure: Option<Failure>,
-    timings: Timings,
-    track: Option<Arc<str>>,
-}
-
-impl Record {
-    fn of(vertex: &VertexRef, parents: Arc<[u64]>) -> Option<Self> {
-        // The status comes first, so that the rest is no older.
-        let status = vertex.status();
-        Some(Self {
-            id: vertex.id,
-            name: vertex.name(),
-            kind: vertex.kind(),
-            parents,
-            status,
-            failure: vertex.failure().filter(|_| status.is_finished()),
-            timings: vertex.timings()?,
-            track: vertex.track(),
-        })
-    }
-}
+pub struct Recording(Snapshot);
 
 impl Recording {
-    /// How many older nodes were dropped to stay within the [limit](crate::GraphBuilder::record).
-    pub fn forgotten(&self) -> u64 {
-        self.forgotten
-    }
-
     /// Writes a trace in the Trace Event JSON format, which Perfetto opens. It has a track for each
     /// queue and worker, an arrow for each edge, and a mark on each failure.
     ///
     /// # Errors
     /// The writer's. There is no need to buffer it.
     pub fn write_trace(&self, to: impl Write) -> io::Result<()> {
-        buffered(to, |to| trace::write(self, to))
+        buffered(to, |to| trace::write(&self.0, to))
     }
 
     /// Writes the graph in Graphviz's DOT language, coloured by status.
@@ -130,14 +91,7 @@ impl Recording {
     /// # Errors
     /// The writer's. There is no need to buffer it.
     pub fn write_graphviz(&self, to: impl Write) -> io::Result<()> {
-        buffered(to, |to| graphviz::write(self, to))
-    }
-
-    /// The indices of those of a node's parents that have not been forgotten.
-    fn parents_of<'a>(&'a self, node: &'a Record) -> impl Iterator<Item = usize> + 'a {
-        node.parents
-            .iter()
-            .filter_map(|id| self.nodes.binary_search_by_key(id, |node| node.id).ok())
+        buffered(to, |to| graphviz::write(&self.0, to))
     }
 }
 

@@ -5,22 +5,22 @@ use std::fmt::{self, Display, Write as _};
 use std::io::{self, Write};
 
 use super::layout::{Slice, Track, lay_out};
-use super::{Record, Recording};
+use super::snapshot::{Record, Snapshot};
 use crate::Status;
 
-pub(super) fn write(recording: &Recording, to: &mut dyn Write) -> io::Result<()> {
-    let slices = lay_out(recording);
+pub(super) fn write(snapshot: &Snapshot, to: &mut dyn Write) -> io::Result<()> {
+    let slices = lay_out(snapshot);
     let tracks = Vec::from_iter(BTreeSet::from_iter(slices.iter().map(|slice| slice.track)));
     writeln!(to, r#"{{"displayTimeUnit":"ns","traceEvents":["#)?;
     write!(to, r#"{{"ph":"M","pid":1,"name":"process_name","args":{{"name":"graph"}}}}"#)?;
 
     let mut trace = Trace { to, tracks: &tracks, arrows: 0 };
     tracks.iter().try_for_each(|track| trace.track(track))?;
-    for (node, slice) in recording.nodes.iter().zip(&slices) {
+    for (node, slice) in snapshot.nodes.iter().zip(&slices) {
         trace.node(node, slice)?;
-        recording.parents_of(node).try_for_each(|parent| trace.arrow(&slices[parent], slice))?;
+        snapshot.parents_of(node).try_for_each(|parent| trace.arrow(&slices[parent], slice))?;
     }
-    writeln!(to, "\n],\"otherData\":{{\"forgotten_nodes\":{}}}}}", recording.forgotten)
+    writeln!(to, "\n],\"otherData\":{{\"forgotten_nodes\":{}}}}}", snapshot.forgotten)
 }
 
 struct Trace<'a> {

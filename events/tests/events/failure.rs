@@ -27,7 +27,6 @@ fn a_long_path_keeps_both_ends() {
     let last = (1..100).fold(root.node().clone(), step);
     root.fail(oops());
     assert_eq!(path(&last), Vec::from_iter((0..16).chain(84..100).map(|index| index.to_string())));
-    assert_eq!(last.failure().unwrap().omitted(), 68);
     assert!(outcome(&last).unwrap_err().to_string().contains("15 -> 68 more -> 84"));
 }
 

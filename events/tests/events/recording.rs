@@ -127,7 +127,9 @@ fn only_the_latest_nodes_are_kept() -> Result<()> {
     graph.wait_timeout(PATIENCE)?;
     let recording = graph.recording()?;
     let events = trace_events(&recording);
-    assert_eq!(recording.forgotten(), 15);
+    let mut text = Vec::new();
+    recording.write_trace(&mut text).unwrap();
+    assert_eq!(serde_json::from_slice::<Value>(&text).unwrap()["otherData"]["forgotten_nodes"], 15);
     assert_eq!((phase(&events, "X").count(), phase(&events, "s").count()), (10, 9));
     Ok(())
 }
