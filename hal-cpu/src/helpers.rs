@@ -31,7 +31,7 @@ pub(crate) struct Helpers {
 #[derive(Default)]
 struct Dispatcher {
     state: SpinLock<State>,
-    /// Counts the times that helpers have been called.
+    /// Rises each time that idle helpers are asked to look at the offers.
     calls: AtomicU64,
     called: Notifier,
     /// Tells queues that a helper has left a launch.

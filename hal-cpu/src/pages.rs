@@ -21,7 +21,7 @@ unsafe impl Sync for Reservation {}
 
 impl Reservation {
     pub(crate) fn new(bytes: usize) -> Result<Self> {
-        // Spare addresses would come out of what the rest of the program can allocate.
+        // Under such a limit, addresses that are reserved and unused could starve the rest of the program.
         if getrlimit(Resource::As).current.is_some() {
             let message = "the process has a limit on its address space";
             return Err(Error::new(ErrorKind::Unsupported, message));

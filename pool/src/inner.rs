@@ -133,7 +133,7 @@ impl PoolInner {
         Some(unsafe { store.lend(id, len, pool.unwrap_or_else(|| self.clone())) })
     }
 
-    /// Books a return at once, and serves whoever waits for it.
+    /// Gives a returned block straight back to the heap, and serves whoever waits for it.
     #[inline(never)]
     fn take_back(&self, mut state: SpinLockGuard<'_, PoolState>, returned: Returned) {
         let PoolState { last_return, store, ledger, .. } = &mut *state;

@@ -1,9 +1,10 @@
 //! The lease that came back last, kept out of the heap in case the next request wants the same.
 //!
-//! While nobody waits, a return only leaves its lease here, and whoever takes the lock next books
-//! it. A request then inherits the lease's reference to the pool, which saves two atomic operations.
-//! If it wants what the request before it had, as an engine's next operation does, the heap would
-//! choose the same block again. So the lease is renewed, and the heap is not touched.
+//! While nobody waits, dropping a buffer only leaves its lease here, and whoever takes the lock next
+//! gives the block back to the heap. A request then inherits the lease's `Arc` of the pool, which
+//! saves two atomic operations. If it asks for the same size as the request before it, as a loop
+//! does, the heap would choose the same block again. So the lease is renewed, and the heap is not
+//! touched.
 
 use std::sync::Arc;
 
@@ -50,7 +51,7 @@ impl LastReturn {
         if is_usable { self.lease.take() } else { None }
     }
 
-    /// Books the return, if there is one, and passes on its reference to the pool.
+    /// Gives the lease's block back to the heap, if there is a lease, and returns its `Arc` of the pool.
     #[inline(always)]
     pub(crate) fn clear(
         &mut self,

@@ -1,4 +1,4 @@
-//! Who holds what, and the running totals.
+//! Who holds what, and the running totals. A block's *tenant* is the request that holds it.
 
 use std::sync::Arc;
 
@@ -14,10 +14,11 @@ pub(crate) struct Ledger {
     pub(crate) peak_live_bytes: usize,
     pub(crate) waits: u64,
     pub(crate) timeouts: u64,
-    /// Of another type than `live_bytes`, or the two are updated as a vector, which is slower.
+    /// Not a `usize`: the compiler would update it and `live_bytes` with vector instructions, which
+    /// is slower.
     pub(crate) live_buffers: u32,
     pub(crate) recorder: Option<Box<Recorder>>,
-    /// By block.
+    /// Indexed by block id.
     tenants: Vec<Tenant>,
 }
 
@@ -25,7 +26,7 @@ pub(crate) struct Ledger {
 struct Tenant {
     /// `None` while the block has no tenant.
     site: Option<Site>,
-    /// It stays for the next tenant, which usually has the same.
+    /// Kept after a release, since the next tenant usually has the same label and then needs no clone.
     label: Option<Arc<str>>,
     since: CoarseInstant,
     bytes: usize,
@@ -72,7 +73,7 @@ impl Ledger {
         self.confirm(id);
     }
 
-    /// Notes that the tenant has really got its block.
+    /// Notes that an assigned block has been handed out. Until then, its request may still give up.
     #[inline(always)]
     pub(crate) fn confirm(&mut self, id: BlockId) {
         self.peak_live_bytes = self.peak_live_bytes.max(self.live_bytes);

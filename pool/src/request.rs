@@ -11,14 +11,14 @@ pub(crate) type Site = &'static Location<'static>;
 
 /// Sizes are in bytes.
 pub(crate) enum Want {
-    /// All or nothing.
+    /// A buffer of each size, all or nothing.
     Buffers(Vec<usize>),
-    /// Without virtual memory, `bytes` is `max`.
+    /// A growable buffer. Without virtual memory it takes its maximum at once, so `bytes` is `max`.
     Growable {
         bytes: usize,
         max: usize,
     },
-    /// A growable buffer's block is to hold `to` in place of `from`. `_lease` keeps it taken.
+    /// Lengthens a growable buffer's block from `from` to `to`. `_lease` keeps the block taken.
     Growth {
         block: BlockId,
         from: usize,
@@ -53,7 +53,7 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    /// The pending uses that cost this request no wait.
+    /// Which memory that is still in use it accepts: that of its own queue, which runs in order.
     pub(crate) fn reuse(&self) -> Reuse {
         self.queue.as_ref().map_or(Reuse::Idle, |queue| Reuse::On(queue.id()))
     }

@@ -18,8 +18,8 @@ use crate::report::{Bytes, Stats};
 use crate::request::{Request, Want};
 use crate::store::{Grant, Store};
 
-/// Once a pass over the line has failed to serve this many waiters, it tries only those that need
-/// at most half of what the last did. That bounds the cost of a return.
+/// Once a pass over the line has failed to serve this many waiters, each waiter that it tries must
+/// need at most half as much as the last that failed. That bounds the cost of returning a buffer.
 const LOOK_AHEAD: usize = 16;
 /// How often a request goes back to a driver that has refused it, each time for less.
 const RETRIES: u32 = 2;
@@ -47,7 +47,7 @@ pub(crate) struct PoolState {
     /// In a share: the blocks of its growable buffers, and how much of the budget each keeps.
     growables: BTreeMap<BlockId, usize>,
     growable_bytes: usize,
-    /// The waiter that was first in line when the heap's generation began.
+    /// The waiter at the head of the line. When that changes, the heap starts a new generation.
     first: Option<Key>,
 }
 
@@ -68,7 +68,7 @@ impl PoolState {
         }
     }
 
-    /// Whether a request may help itself without joining the line.
+    /// Whether a new request may take free memory without joining the line.
     #[inline(always)]
     pub(crate) fn admits_newcomers(&self) -> bool {
         self.refusal.is_none() & (self.line.len() == 0)
@@ -84,8 +84,8 @@ impl PoolState {
         Ok(self.line.join(request.clone(), self.demand(&request.want) - held))
     }
 
-    /// Answers the waiters that can be answered. `own`, the caller's, is tried however many before
-    /// it fail.
+    /// Answers the waiters that can be answered. `own` is the calling thread's own request, which
+    /// [`LOOK_AHEAD`] never skips.
     pub(crate) fn serve(&mut self, own: Option<Key>) {
         if self.line.len() == 0 {
             return;
@@ -96,7 +96,8 @@ impl PoolState {
             }
             return;
         }
-        // A command that ends during a pass may have been the one that a waiter failed on.
+        // A command that ends during a pass may free just what a waiter lacked, so passes repeat
+        // until nothing more has come back.
         loop {
             self.store.heap.sweep();
             let returns = self.store.heap.occupancy().returns;
@@ -116,8 +117,8 @@ impl PoolState {
     fn serve_once(&mut self, own: Option<Key>) -> bool {
         let (mut last, mut failures, mut most) = (None, 0, usize::MAX);
         loop {
-            let (available, guarded) = self.prospects();
-            let next = self.line.find(last, available.max(guarded.unwrap_or(0)).min(most));
+            let (available, fair) = self.room();
+            let next = self.line.find(last, available.max(fair.unwrap_or(0)).min(most));
             let own = own.filter(|&own| Some(own) > last && self.line[own].answer.is_none());
             let own = own.map(|own| (own, self.line[own].need));
             let Some((key, need)) = next.into_iter().chain(own).min() else { break };
@@ -129,17 +130,17 @@ impl PoolState {
             if failures >= LOOK_AHEAD {
                 most = most.min(need / 2);
             }
-            if guarded.is_some_and(|guarded| need <= guarded) && self.holds_back(key, available) {
+            if fair.is_some_and(|fair| need <= fair) && self.holds_back(key, available) {
                 break;
             }
         }
         failures == 0
     }
 
-    /// The room that the live buffers leave. And, if later requests may be held back, the room that
-    /// there would be without what has been lent since the first waiter came: a waiter that would
-    /// fit in that is being starved.
-    fn prospects(&mut self) -> (usize, Option<usize>) {
+    /// Returns the room that the live buffers leave, and the room that there would be had nobody
+    /// overtaken the first waiter. A waiter that fits only the latter is being starved. The latter
+    /// is `None` if nobody has overtaken, or if overtaking is allowed for now.
+    fn room(&mut self) -> (usize, Option<usize>) {
         let first = self.line.find(None, usize::MAX).map(|(key, _)| key);
         if std::mem::replace(&mut self.first, first) != first {
             self.store.heap.start_generation();
@@ -147,18 +148,18 @@ impl PoolState {
         let Occupancy { taken, parked, recent, .. } = self.store.heap.occupancy();
         // Lost memory is not subtracted, since it may also count as taken.
         let capacity = self.store.layout.slots().unwrap_or(self.store.layout.bytes());
-        let guarded = capacity.saturating_sub(taken + parked - recent);
-        let guarded = (recent > 0 && !self.line.holdback.is_open()).then_some(guarded);
-        (capacity.saturating_sub(taken), guarded)
+        let fair = capacity.saturating_sub(taken + parked - recent);
+        let fair = (recent > 0 && !self.line.holdback.is_open()).then_some(fair);
+        (capacity.saturating_sub(taken), fair)
     }
 
-    /// Whether those behind `key` have to wait for it.
+    /// Stops later requests from overtaking `key`, for a limited time. Returns whether it has.
     fn holds_back(&mut self, key: Key, available: usize) -> bool {
         if self.line.find(Some(key), available).is_none() {
             return false;
         }
         let Some(until) = self.line.holdback.raise(key, self.store.heap.occupancy().returns) else {
-            // What is lent now does not seem to be coming back, so it no longer counts as recent.
+            // The overtakers' memory is not coming back, so nobody is held back for it any longer.
             self.store.heap.start_generation();
             return false;
         };
@@ -173,7 +174,8 @@ impl PoolState {
     pub(crate) fn try_answer(&mut self, key: Key) -> bool {
         let request = self.line[key].request.clone();
         let Some(grant) = self.store.grant(&request, self.limit(key)) else {
-            let refusal = self.check_possible(&request.want).and_then(|()| self.check_hope(key));
+            let refusal =
+                self.check_possible(&request.want).and_then(|()| self.check_worth_waiting(key));
             return refusal.map_err(|error| self.answer(key, Err(error))).is_err();
         };
         for (&id, bytes) in grant.blocks.iter().zip(request.want.sizes()) {
@@ -199,8 +201,8 @@ impl PoolState {
         }
     }
 
-    /// Deals with a driver that did not map what was granted. If it was short of memory, and had
-    /// only `free` bytes, the request goes back in line to make do with what the pool has.
+    /// Deals with a driver that did not map what was granted. If it was short of memory, and has
+    /// only `free` bytes, the request goes back in line, limited to those and what the pool holds.
     pub(crate) fn note_failure(&mut self, key: Key, error: &Error, free: usize) {
         let waiter = &mut self.line[key];
         let request = waiter.request.clone();
@@ -333,7 +335,7 @@ impl PoolState {
     }
 
     /// Refuses a request that has just failed to fit, if nothing that it could wait for would help.
-    fn check_hope(&self, key: Key) -> Result<()> {
+    fn check_worth_waiting(&self, key: Key) -> Result<()> {
         let waiter = &self.line[key];
         let Some(shortage) = &waiter.shortage else {
             if !self.store.is_at_rest() {
@@ -341,7 +343,7 @@ impl PoolState {
             }
             let (need, budget) = (Bytes(waiter.need), Bytes(self.store.capacity()));
             let message =
-                format!("{need:#}, with the pages that it part fills, exceeds {budget:#}");
+                format!("{need:#}, with the pages that it partly fills, exceeds {budget:#}");
             return Err(Error::new(ErrorKind::OutOfMemory, message));
         };
         // After the driver's refusal, a request waits only for pending memory that would do.

@@ -18,8 +18,8 @@ use crate::store::{DriverStep, Grant, Layout, MapCall, Store};
 
 /// How long a `try_` waits for a driver call that another thread is making.
 const DRIVER_PATIENCE: Duration = Duration::from_secs(2);
-/// If nothing has come back for this long, holding a request back helps no earlier waiter. So at
-/// its deadline it takes what is free, and does not time out.
+/// If no memory has come back for this long, holding a request back helps no earlier waiter. So at
+/// its deadline such a request takes what is free, rather than time out.
 const STANDSTILL: Duration = Duration::from_millis(100);
 
 thread_local! {
@@ -30,7 +30,7 @@ thread_local! {
 /// What a request has been given.
 #[derive(Default)]
 pub(crate) struct Served {
-    /// Not empty, unless the request had nothing to ask for.
+    /// Empty if the request asked for nothing, if a reservation is complete, or if it bypassed the line.
     pub(crate) blocks: Vec<BlockId>,
     pub(crate) buffers: Vec<Buffer<u8>>,
     pub(crate) share: Option<Arc<PoolInner>>,
@@ -174,7 +174,7 @@ impl<'a> Ticket<'a> {
     /// Serves the line, and maps this request's memory if it has been granted. Only the request's
     /// own thread does that, so one that is not being polled has no work that others wait for.
     fn poll(&mut self, waker: Option<&Waker>) -> Result<Result<Served>, WaitCause> {
-        // Swapped for the one before, which is then dropped outside the lock.
+        // The new waker is swapped for the stored one, so that the old one is dropped outside the lock.
         let (key, mut waker) = (self.key, waker.cloned());
         loop {
             if let Err(error) = self.inner.device.check() {

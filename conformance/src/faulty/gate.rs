@@ -18,11 +18,6 @@ const ARRIVAL_LIMIT: Duration = Duration::from_secs(60);
 pub struct Gate(pub(super) Arc<Latch>);
 
 impl Gate {
-    /// How many operations have reached the gate, whether or not they have passed.
-    pub fn arrivals(&self) -> u64 {
-        lock(&self.0.state).arrived
-    }
-
     /// Blocks until `count` operations in all have reached the gate.
     ///
     /// # Errors

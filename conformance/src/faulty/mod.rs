@@ -169,7 +169,7 @@ impl FaultyBuilder {
     }
 }
 
-/// Nothing that can panic runs under these locks.
+/// Ignores poisoning, since nothing that can panic runs under these locks.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,9 +1,12 @@
 //! Which addresses are free, and which commands may still be using them.
 //!
-//! A block is *taken*, *free* or *parked*. A returned block is free at once and merges with its
-//! neighbours, but remembers its pending uses. So a program with one queue gets the same addresses
-//! however far the host runs ahead. A use that stands in a request's way is cut out and parked
-//! until its command ends or its own queue asks again. So no request looks at it twice.
+//! A block is *taken*, *free* or *parked*. A *use* is a range of addresses with the commands that
+//! were still to touch it when its buffer was dropped.
+//!
+//! A returned block is free at once and merges with its neighbours, but remembers its uses. So a
+//! program with one queue gets the same addresses however far the host runs ahead. When a request
+//! meets a use of another queue, that range is cut out and parked: it leaves the free lists until its
+//! commands end or its own queue asks for memory. So later requests do not search it again.
 //!
 //! Blocks never overlap, and no use is forgotten before it ends. The soundness of leases rests on
 //! that.
@@ -46,13 +49,14 @@ pub(crate) struct Occupancy {
 
 pub(crate) struct Heap {
     blocks: Blocks,
-    /// By kind.
+    /// The free lists, indexed by the kind of segment.
     bins: [Bins; SegmentKind::ALL.len()],
     uses: UseTable,
     /// Every free block that has uses, and stale ids, which are cheaper to skip than to remove.
     listed: Vec<BlockId>,
     parked: ParkedBlocks,
     occupancy: Occupancy,
+    /// Each taken block is stamped with this, so that its return can tell whether it was recent.
     generation: u32,
     /// The most that one block adds to the occupancy: 1 for slots, and otherwise no limit.
     max_weight: usize,

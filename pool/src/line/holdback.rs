@@ -3,8 +3,8 @@
 //! Memory can collect for a waiter only if those behind it stop taking what comes back. But one of
 //! them may be the very holder that it waits for, and the pool cannot tell. So it holds them back
 //! while memory keeps returning. When that stops it lets them through for a while, and tries again
-//! with twice the patience. A holder is thus slowed by a fifth at most, and a waiter outlasts
-//! tenants that hold their buffers for any length of time.
+//! with twice the patience. A holder is thus slowed by a fifth at most, and the patience in the end
+//! outgrows the time for which others keep their buffers, so the waiter is served.
 
 use std::time::{Duration, Instant};
 
@@ -18,8 +18,10 @@ const OPEN_RATIO: u32 = 4;
 pub(crate) struct Holdback {
     /// The waiter that requests were last held back for, and how long it waits for a return.
     patience: Option<(Key, Duration)>,
-    /// While requests are held back: the count of returns, and when it falls unless that changes.
+    /// While requests are held back: the count of returns so far, and when they will be let through
+    /// unless more memory has returned by then.
     raised: Option<(u64, Instant)>,
+    /// Until then, nobody is held back.
     open_until: Option<Instant>,
 }
 

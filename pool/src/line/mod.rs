@@ -76,7 +76,7 @@ impl Line {
         self.len += 1;
     }
 
-    /// Returns whom to wake.
+    /// Stores a waiter's answer, and returns its waker.
     pub(crate) fn answer(&mut self, key: Key, answer: Result<Grant>) -> Option<Waker> {
         self.stop_counting(key);
         self[key].answer = Some(answer);

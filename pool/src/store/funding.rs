@@ -1,4 +1,5 @@
-//! Fits blocks that have been taken into the budget, at the cost of idle memory.
+//! Counts the pages of taken blocks against the budget (*funds* them), and evicts idle memory to
+//! make room.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +18,7 @@ const AHEAD_DIVISOR: usize = 64;
 /// Idle memory that could be given back.
 enum Victim {
     Pages(PageRun),
-    /// By the free block that covers it.
+    /// A whole segment, named by the free block that covers it.
     Segment(BlockId),
 }
 
@@ -180,7 +181,7 @@ impl Funding<'_> {
         (victims, sum)
     }
 
-    /// Finds `bytes` at the end of a part-filled page that no block needs, to leave out of the
+    /// Finds `bytes` at the end of a partly filled page that no block needs, to leave out of the
     /// budget. So a budget that is no whole number of pages can be used to its end. The page is one
     /// of the request's, or the one in which the pool's ordinary buffers end.
     fn find_tail(

@@ -23,7 +23,7 @@ pub(crate) struct Layout {
     /// The size of a page, if the pool has virtual memory.
     pub(crate) page: Option<usize>,
     pub(crate) alignment: usize,
-    /// Every block ends in this much.
+    /// The bytes that the device wants after each buffer. They are part of its block.
     pub(crate) padding: usize,
     pub(crate) max_allocation: usize,
     pub(super) max_slab: usize,

@@ -165,7 +165,7 @@ impl Store {
         })
     }
 
-    /// Takes and funds a block for each of `sizes`, or none. Each comes with its place in the grant.
+    /// Takes and funds a block for each of `sizes`, or none. Each is an index in the grant and a size.
     fn grant_each(
         &mut self,
         sizes: &[(usize, usize)],
@@ -345,7 +345,8 @@ impl Store {
         self.funding().evict_idle(usize::MAX);
     }
 
-    /// The bytes that are idle, the largest buffer that is to be had, and the bytes that are pending.
+    /// The bytes that are idle, the largest buffer that could be served now, and the bytes that only
+    /// commands still use.
     pub(crate) fn survey(&mut self) -> (usize, usize, usize) {
         self.heap.park_all();
         self.segments.ids().into_iter().for_each(|id| _ = self.segments.check_lost(id));
@@ -374,7 +375,7 @@ impl Store {
         (sum, most.saturating_sub(padding), pending)
     }
 
-    /// How much of the budget a growable buffer keeps from others, with the page that it part fills.
+    /// How much of the budget a growable buffer keeps from others, counting its partly filled page.
     pub(crate) fn growable_cost(&self, id: BlockId) -> usize {
         let (block, segment) = (&self.heap[id], &self.segments[self.heap[id].segment]);
         if block.kind != SegmentKind::Growable {

@@ -18,6 +18,7 @@ pub(super) enum Search {
     /// The best fit, if it has memory behind it. Where a buffer lies then depends on neither the
     /// budget nor the past, so a sequence of requests that repeats finds its pages in place.
     BestIfMapped,
+    /// The best fit, even if it has to be mapped first.
     Best,
     /// Any part of any block that has memory behind it.
     AnyMapped,

@@ -20,8 +20,9 @@ pub(crate) struct Totals {
     /// What the driver has given or is being asked for, and has not had back.
     pub(crate) reserved: usize,
     pub(crate) peak_reserved: usize,
-    /// The part of `reserved` that is on its way from the driver, and on its way back.
+    /// The part of `reserved` that the driver has yet to give.
     pub(crate) arriving: usize,
+    /// The part of `reserved` that the driver has yet to take back.
     pub(crate) leaving: usize,
     /// The part of both `funded` and `reserved` that is known to be lost.
     pub(crate) lost: usize,
@@ -34,7 +35,7 @@ pub(crate) struct Totals {
 pub(crate) struct Segments {
     all: Slab<Segment>,
     pub(crate) totals: Totals,
-    /// Decided on, and not yet begun.
+    /// Planned calls that no thread has started yet.
     releases: Vec<ReleaseCall>,
 }
 
@@ -82,7 +83,7 @@ impl Segments {
         self.all.insert(segment) as SegmentId
     }
 
-    /// No part of the segment is taken, busy or in use.
+    /// Removes a segment of which no part is taken, busy or in use, and plans its release.
     pub(super) fn remove(&mut self, id: SegmentId) {
         let segment = self.all.remove(id as usize);
         self.totals.funded -= total(&segment.funded);
@@ -97,7 +98,7 @@ impl Segments {
         self[*id].funded.insert(range.clone());
     }
 
-    /// The pages are funded, idle and not busy.
+    /// Takes pages that are funded, idle and not busy out of the budget, and plans their release.
     pub(super) fn evict(&mut self, (id, range): PageRun) {
         self.totals.funded -= range.len();
         self[id].funded.remove(range.clone());
@@ -129,7 +130,7 @@ impl Segments {
     }
 
     /// The next step towards mapping all that is funded of `wanted`, from which it drops what is
-    /// done. Above `limit`, it lets releases end first.
+    /// done. If mapping would reserve more than `limit`, it waits for releases under way.
     pub(super) fn next_step(
         &mut self,
         wanted: &mut Vec<PageRun>,

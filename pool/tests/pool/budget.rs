@@ -206,7 +206,7 @@ fn a_budget_may_exceed_the_largest_allocation() {
     }
 }
 
-/// The batch spans several ranges of addresses, and part fills a page in each.
+/// The batch spans several ranges of addresses, and partly fills a page in each.
 #[cfg(target_os = "linux")]
 #[test]
 fn an_empty_pool_refuses_what_no_wait_would_make_fit() {

@@ -30,7 +30,8 @@ pub(super) const KERNEL_ACQUIRES: u32 = 2;
 pub(super) const KERNEL_RELEASES: u32 = 4;
 const HAS_TALLY: u32 = 8;
 
-/// What the one counter that kernels change starts at. `None` if they change both.
+/// The first value of the *tally*: a copy in device memory of the one counter that kernels change.
+/// `None` if they change both counters, and so have no tally.
 pub(super) fn first_tally(roles: u32, permits: u32) -> Option<u32> {
     match roles {
         KERNEL_ACQUIRES => Some(0),

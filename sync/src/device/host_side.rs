@@ -39,7 +39,7 @@ impl Tally {
         Ok(Some(Self { address: hal_cuda::raw_pointer(&memory)?, _memory: memory }))
     }
 
-    /// Without the back end no address is known, and kernels count in the shared words.
+    /// Without `hal-cuda` no address is known, and kernels count in the shared words.
     #[cfg(not(feature = "cuda"))]
     pub(super) fn new(_: &Device, _: u32) -> Result<Option<Self>> {
         Ok(None)
@@ -47,7 +47,7 @@ impl Tally {
 }
 
 impl HostSide {
-    /// `None` if the words have served another purpose that needed to hear of failures.
+    /// `None` if the words already have an observer, since they can have only one.
     pub(super) fn new(words: SharedWords, tally: Option<Tally>) -> Option<Arc<Self>> {
         let host = Arc::new(Self { words, poller: Poller::default(), cause: OnceLock::new() });
         host.words.device().observe(Arc::<Self>::downgrade(&host));

@@ -86,7 +86,7 @@ impl Count {
         if added.wide_permits() > max { self.undo_overflow(permits) } else { Some(added) }
     }
 
-    /// Takes `permits` out again, unless acquires have made room for them since.
+    /// Undoes a release that overflowed, unless acquires have made room for it since.
     #[cold]
     fn undo_overflow(&self, permits: u64) -> Option<Snapshot> {
         let overflows = |now: Snapshot| now.wide_permits() > u64::from(u32::MAX);

@@ -2,7 +2,7 @@
 //!
 //! Handing every released permit to the first waiter is fair but slow, since the permit lies idle
 //! until that thread has been scheduled. So a waiter is at first only woken, to compete with
-//! newcomers. Once it is *due*, nobody passes it, and permits are taken on its behalf.
+//! newcomers. After a grace period it is *due*: nobody passes it, and permits are taken on its behalf.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
@@ -108,12 +108,12 @@ impl LockedLine<'_> {
 
     /// Lets a waiter try for its permits. If it has to wait on, its waker is swapped with `waker`.
     fn try_leave(&mut self, key: Key, waker: &mut Option<Waker>) -> Poll<Result<()>> {
-        // Otherwise one who has become due, but has not run, would cost this waiter a second poll.
+        // A due waiter ahead of this one would block it, and cost it a second poll. So serve those first.
         self.serve_the_due();
         let count = self.count;
         let may_take =
             self.queue.first().is_some_and(|(first, waiter)| first == key || self.now < waiter.due);
-        // Only being served takes a waiter out of the queue behind its back.
+        // A waiter that is no longer queued has been served: its permits were taken on its behalf.
         let Some(waiter) = self.queue.get_mut(key) else { return Poll::Ready(Ok(())) };
         let result = if may_take && count.take_if(waiter.permits, |_| true) {
             Ok(())
@@ -140,7 +140,7 @@ impl LockedLine<'_> {
             if let Some((_, first)) = self.queue.first() {
                 self.line.first_due.store(first.due, Relaxed);
             }
-            // A release that came before the alarm was set has left its waking to this thread.
+            // A release that came before the alarm was set has woken nobody, so go round again for it.
             if !count.set_alarm(alarm).is_some_and(Snapshot::alarm_rings) {
                 return;
             }

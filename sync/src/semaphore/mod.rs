@@ -237,11 +237,6 @@ impl Semaphore {
         self.count.load().permits()
     }
 
-    /// The most permits that can be asked for, or that a release can leave free.
-    pub fn max_permits(&self) -> u32 {
-        self.max
-    }
-
     /// The deadline is lazy, so that the fast path does not read the clock.
     #[inline]
     fn acquire_by(
