@@ -13,6 +13,8 @@ thread_local! {
     static IN_LOAN: Cell<bool> = const { Cell::new(false) };
     /// The windows of which this thread has a loan, outermost first.
     static WINDOWS: RefCell<Vec<WindowId>> = const { RefCell::new(Vec::new()) };
+    /// Whether `DEFERRED` is not empty, for the check at the end of every loan.
+    static HAS_DEFERRED: Cell<bool> = const { Cell::new(false) };
     static DEFERRED: RefCell<Vec<Box<dyn FnOnce()>>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -52,15 +54,22 @@ pub(crate) fn must_defer() -> bool {
 /// Keeps `work` until this thread's last loan has ended.
 pub(crate) fn defer(work: impl FnOnce() + 'static) {
     DEFERRED.with_borrow_mut(|deferred| deferred.push(Box::new(work)));
+    HAS_DEFERRED.set(true);
 }
 
 /// Outlives a loan. Dropping it runs what was [deferred](defer), unless an outer loan goes on.
 pub(crate) struct RunDeferred;
 
 impl Drop for RunDeferred {
+    #[inline]
     fn drop(&mut self) {
-        if !is_in_loan() {
+        #[cold]
+        fn run() {
+            HAS_DEFERRED.set(false);
             DEFERRED.take().into_iter().for_each(|work| work());
+        }
+        if HAS_DEFERRED.get() && !is_in_loan() {
+            run();
         }
     }
 }

@@ -176,7 +176,9 @@ impl<'w, T: Pod> Epoch<'w, T> {
         rank: usize,
         at: impl Into<Position<'a>>,
     ) -> Result<Request<T>> {
-        self.request_get_into(self.state().report(zeroed(len))?, rank, at)
+        Request::begin(&self.open, zeroed(len), &[], rank, at.into(), |data, _| {
+            Ok(Action::Get(cast_slice_mut(data)))
+        })
     }
 
     /// Like [`request_get`](Self::request_get), into a `Vec` that an earlier request may have handed

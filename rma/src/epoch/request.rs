@@ -73,8 +73,21 @@ impl<T: Pod> Request<T> {
     /// # Errors
     /// Also `TimedOut`.
     pub fn wait_timeout(&mut self, timeout: Duration) -> Result<Vec<T>> {
-        let Some(window) = self.window.upgrade() else { return self.collect(None, timeout) };
-        window.report(self.collect(Some(&window), timeout))
+        let window = self.window.upgrade();
+        let report = |error| match &window {
+            Some(window) => window.handle(error),
+            None => error,
+        };
+        refuse_in_loan().map_err(report)?;
+        if let (Some(window), Some((_, fetches))) = (&window, &self.data)
+            && !fetches.have_arrived()
+        {
+            let deadline = Instant::now().checked_add(timeout);
+            window.routes.wait_for_fetches(self.rank, fetches, deadline).map_err(report)?;
+        }
+        let taken = || report(error!(Closed, "the request's data has been taken"));
+        let (mut data, fetches) = self.data.take().ok_or_else(taken)?;
+        fetches.collect(cast_slice_mut(&mut data)).map_err(report).map(|()| data)
     }
 
     /// Like [`wait`](Self::wait), as a future that leaves the request as it was if it is dropped.
@@ -84,22 +97,6 @@ impl<T: Pod> Request<T> {
     /// As [`wait`](Self::wait).
     pub async fn wait_async(&mut self) -> Result<Vec<T>> {
         self.await
-    }
-
-    fn collect(&mut self, window: Option<&WindowState>, timeout: Duration) -> Result<Vec<T>> {
-        refuse_in_loan()?;
-        if let (Some(window), Some((_, fetches))) = (window, &self.data)
-            && !fetches.have_arrived()
-        {
-            window.routes.wait_for_fetches(
-                self.rank,
-                fetches,
-                Instant::now().checked_add(timeout),
-            )?;
-        }
-        let taken = || error!(Closed, "the request's data has been taken");
-        let (mut data, fetches) = self.data.take().ok_or_else(taken)?;
-        fetches.collect(cast_slice_mut(&mut data)).map(|()| data)
     }
 }
 

@@ -86,7 +86,7 @@ impl WindowState {
     }
 
     #[cold]
-    fn handle(&self, error: Error) -> Error {
+    pub(crate) fn handle(&self, error: Error) -> Error {
         if !matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) {
             let handler = lock(&self.properties).handler.clone();
             handler.call(&error, self);
