@@ -5,6 +5,7 @@
 //! and the driver. Only the worker can get stuck, and a shutdown knows how to report that.
 
 use std::collections::VecDeque;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -85,8 +86,9 @@ impl Relay {
             Ok(Item::EndOfSequence) => return self.offer(flow, &Message::EndOfSequence),
             Err(_) => return self.offer(flow, &Message::Abnormal),
         };
-        let map =
-            |tensor: &Tensor<'_>| block_on(flow.until_stopped(tensor.byte_buffer()?.map_async()));
+        let map = |tensor: &Tensor<'_>| {
+            block_on(flow.until_stopped(pin!(tensor.byte_buffer()?.map_async())))
+        };
         let mappings = batch.iter().map(map).collect::<Result<Vec<_>>>()?;
         // The driver borrows the bytes, which the mappings keep until its call has returned.
         let tensors = batch

@@ -1,5 +1,6 @@
 //! The producer's end.
 
+use std::pin::pin;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::thread;
 use std::time::Duration;
@@ -169,7 +170,7 @@ impl Sender {
     /// As for `end_sequence`.
     pub async fn end_sequence_async(&self) -> Result<()> {
         let flow = self.channel.flow();
-        flow.timed(Side::Sending, Room::reserve(flow, Request::default()))
+        flow.timed(Side::Sending, pin!(Room::reserve(flow, Request::default())))
             .await?
             .send(Ok(Item::EndOfSequence))
     }
@@ -211,7 +212,7 @@ impl Sender {
     /// As for `fail`.
     pub async fn fail_async(&self, cause: Error) -> Result<()> {
         let flow = self.channel.flow();
-        flow.timed(Side::Sending, flow.send_past_reservations(Err(as_item(cause)))).await
+        flow.timed(Side::Sending, pin!(flow.send_past_reservations(Err(as_item(cause))))).await
     }
 
     /// Runs `produce` on a [worker](Channel::spawn) of this channel. If it fails or panics, the
@@ -260,21 +261,19 @@ impl Sender {
             blocks: (flow.has_share && patience == Patience::Blocks)
                 .then(|| thread::current().id()),
         };
-        let prepare = async {
+        let prepare = async || {
             let is_own_memory = transport.source.is_none();
             self.wait_for_device(request.footprint, is_own_memory, patience).await;
             transport.prepare(packing, patience).await
         };
-        let reserve = async {
+        let reserve = pin!(async {
             note_usage();
             let room = Room::reserve(flow, request).await?;
-            let draft = flow
-                .while_open(prepare)
-                .await
-                .inspect_err(|error| self.close_with_source(error))?;
+            let draft = flow.while_open(pin!(prepare())).await;
+            let draft = draft.inspect_err(|error| self.close_with_source(error))?;
             note_usage();
             Ok(Slot::new(&self.channel, room, draft))
-        };
+        });
         flow.timed(Side::Sending, reserve).await
     }
 

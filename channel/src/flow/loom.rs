@@ -3,6 +3,7 @@
 //!     RUSTFLAGS="--cfg loom" cargo test -p hal-channel --release --lib loom
 
 use std::future::pending;
+use std::pin::pin;
 use std::sync::Arc;
 
 use hal_runtime::wait::block_on;
@@ -74,7 +75,7 @@ fn a_stop_ends_a_sender_and_a_receiver_and_accounts_for_every_item() {
 #[test]
 fn a_close_ends_a_wait_for_memory() {
     model(1, |flow| {
-        let sender = spawn(flow, |flow| block_on(flow.while_open(pending::<Result<()>>())));
+        let sender = spawn(flow, |flow| block_on(flow.while_open(pin!(pending::<Result<()>>()))));
         flow.close();
         assert_eq!(sender.join().unwrap().unwrap_err().kind(), ErrorKind::Closed);
     });

@@ -1,7 +1,10 @@
 //! The queue, with its lock and those who wait on it.
+//!
+//! Functions that wrap a future take it pinned. Taking it by value would double its size at each
+//! layer, and every send would copy kilobytes.
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::task::Poll;
 use std::{mem, thread};
 
@@ -124,7 +127,7 @@ impl<T> Flow<T> {
     }
 
     pub(crate) async fn next(&self) -> Delivery<T> {
-        self.timed(Side::Receiving, self.arrivals.wait_async(|| self.pop())).await
+        self.timed(Side::Receiving, pin!(self.arrivals.wait_async(|| self.pop()))).await
     }
 
     /// Waits until everything sent has left.
@@ -199,20 +202,27 @@ impl<T> Flow<T> {
     }
 
     /// Runs `work`, and gives it up if the channel is closed or stopped first.
-    pub(crate) async fn while_open<R>(&self, work: impl Future<Output = Result<R>>) -> Result<R> {
+    pub(crate) async fn while_open<R>(
+        &self,
+        work: Pin<&mut impl Future<Output = Result<R>>>,
+    ) -> Result<R> {
         self.until(|| self.check_open().err(), work).await
     }
 
     /// Runs `work`, and gives it up if the channel is stopped first.
     pub(crate) async fn until_stopped<R>(
         &self,
-        work: impl Future<Output = Result<R>>,
+        work: Pin<&mut impl Future<Output = Result<R>>>,
     ) -> Result<R> {
         self.until(|| self.stop_cause(), work).await
     }
 
     /// Counts the time for which `work` is pending as a wait of `side`.
-    pub(crate) async fn timed<R>(&self, side: Side, work: impl Future<Output = R>) -> R {
+    pub(crate) async fn timed<R>(
+        &self,
+        side: Side,
+        mut work: Pin<&mut impl Future<Output = R>>,
+    ) -> R {
         struct Waiting<'a, T>(&'a Flow<T>, Side);
         impl<T> Drop for Waiting<'_, T> {
             fn drop(&mut self) {
@@ -220,7 +230,7 @@ impl<T> Flow<T> {
             }
         }
 
-        let (mut work, mut waiting) = (pin!(work), None);
+        let mut waiting = None;
         poll_fn(|context| {
             let progress = work.as_mut().poll(context);
             if progress.is_pending() && waiting.is_none() {
@@ -299,9 +309,9 @@ impl<T> Flow<T> {
     async fn until<R>(
         &self,
         ending: impl FnMut() -> Option<Error>,
-        work: impl Future<Output = Result<R>>,
+        mut work: Pin<&mut impl Future<Output = Result<R>>>,
     ) -> Result<R> {
-        let (mut work, mut ending) = (pin!(work), pin!(self.endings.wait_async(ending)));
+        let mut ending = pin!(self.endings.wait_async(ending));
         poll_fn(|context| match work.as_mut().poll(context) {
             Poll::Pending => ending.as_mut().poll(context).map(Err),
             ready => ready,
