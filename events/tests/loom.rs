@@ -18,9 +18,8 @@ struct Preemptions {
 }
 
 const DEEP: Preemptions = Preemptions { usual: 2, most: 3 };
-/// A stand-in is a third thread for part of the run.
-const WITH_STAND_IN: Preemptions = Preemptions { usual: 2, most: 2 };
-const WITH_TWO_WORKERS: Preemptions = Preemptions { usual: 1, most: 2 };
+/// For models with a second worker, which has many more steps to interleave than a user's thread.
+const SHALLOW: Preemptions = Preemptions { usual: 2, most: 2 };
 
 fn model(workers: usize, Preemptions { usual, most }: Preemptions, body: fn(Graph)) {
     let settings = Graph::builder().workers(workers);
@@ -122,18 +121,23 @@ fn a_callback_fires_once_while_a_user_event_is_both_set_and_cancelled() {
 
 #[test]
 fn a_ready_task_never_waits_while_a_worker_sleeps() {
-    model(2, WITH_TWO_WORKERS, |graph| {
+    model(2, SHALLOW, |graph| {
         // The graph does not see a wait in `loom`'s channel. One that it saw would start a third
         // worker, which would find the second task even if the sleeping worker was never woken.
         let (opener, gate) = loom::sync::mpsc::channel();
         graph.node().task(move || gate.recv().map_err(|_| oops()));
-        graph.node().task(move || opener.send(()).map_err(|_| oops()));
+        // Dropping the graph wakes every worker too, so it lives until the second task runs.
+        let kept = graph.clone();
+        graph.node().task(move || {
+            drop(kept);
+            opener.send(()).map_err(|_| oops())
+        });
     });
 }
 
 #[test]
 fn a_task_that_waits_gets_a_stand_in() {
-    model(1, WITH_STAND_IN, |graph| {
+    model(1, SHALLOW, |graph| {
         let inner = graph.clone();
         graph.node().task(move || inner.node().task(|| Ok(())).wait());
     });
