@@ -1,10 +1,12 @@
 //! From what the user has to what the driver can safely load.
 
 mod image;
+mod log;
 mod nvrtc;
 
-use hal_core::{Error, Result};
+use hal_core::Result;
 pub(crate) use image::Image;
+pub(crate) use log::with_log;
 
 use crate::driver::sys::CUjit_option::{self, *};
 use crate::invalid;
@@ -19,7 +21,7 @@ pub(crate) fn from_source(source: &str, options: &[&str], architecture: u32) -> 
 }
 
 /// # Safety
-/// As for [`hal_core::Device::load`].
+/// As for [`hal_runtime::Device::load`].
 pub(crate) unsafe fn from_binary(bytes: &[u8], options: &[&str]) -> Result<Image> {
     Image::new(
         bytes.strip_prefix(BYTE_ORDER_MARK.as_bytes()).unwrap_or(bytes),
@@ -39,12 +41,4 @@ fn jit_option(option: &str) -> Result<(CUjit_option, usize)> {
             "PTX takes the options -O0 to -O4, --maxrregcount=N, -g and -lineinfo, not `{option}`"
         ))),
     }
-}
-
-/// Adds a compiler's log, which ends at its first NUL, to an error.
-pub(crate) fn with_log(error: Error, log: &[u8]) -> Error {
-    let log = String::from_utf8_lossy(log.split(|&byte| byte == 0).next().unwrap_or_default());
-    let message = format!("{error}\n{log}");
-    let logged = Error::new(error.kind(), message.trim_end());
-    error.vendor_code().into_iter().fold(logged, Error::with_vendor_code)
 }

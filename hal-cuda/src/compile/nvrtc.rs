@@ -164,7 +164,8 @@ impl Program {
         // SAFETY: the program is alive, and the options are as many C strings as stated.
         let status =
             unsafe { (self.nvrtc.compile)(self.handle, options.len() as c_int, options.as_ptr()) };
-        check(status).or_else(|error| Err(super::with_log(error, &self.fetch(&self.nvrtc.log)?)))
+        check(status)
+            .or_else(|error| Err(super::log::with_log(error, &self.fetch(&self.nvrtc.log)?)))
     }
 
     fn fetch(&self, output: &Output) -> Result<Vec<u8>> {

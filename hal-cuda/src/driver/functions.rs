@@ -118,22 +118,4 @@ macro_rules! status_of {
     }};
 }
 
-/// Like [`status_of!`], but turns the status into a [`Result`].
-macro_rules! call {
-    ($function:ident($($argument:expr),* $(,)?)) => {
-        $crate::driver::check(
-            stringify!($function),
-            $crate::driver::status_of!($function($($argument),*)),
-        )
-    };
-}
-
-/// Like [`call!`], for a function that gives its result through its first parameter.
-macro_rules! get {
-    ($function:ident(_ $(, $argument:expr)* $(,)?)) => {{
-        let mut result = Default::default();
-        $crate::driver::call!($function(&raw mut result $(, $argument)*)).map(|()| result)
-    }};
-}
-
-pub(crate) use {call, get, status_of};
+pub(crate) use status_of;

@@ -11,13 +11,13 @@ use std::ffi::CString;
 
 pub(crate) use context::{Context, attribute};
 pub(crate) use cudarc::driver::sys;
-pub(crate) use functions::{Declaration, Functions, call, get, optional, status_of};
+pub(crate) use functions::{Declaration, Functions, optional, status_of};
 use hal_core::Result;
 pub(crate) use library::{Driver, LIFE, dotted};
 pub(crate) use owned::Owned;
 #[cfg(feature = "cudarc")]
 pub(crate) use status::error;
-pub(crate) use status::{check, has_status};
+pub(crate) use status::{call, check, get, has_status};
 
 pub(crate) fn c_string(what: &str, text: &str) -> Result<CString> {
     CString::new(text).map_err(|_| crate::invalid(format!("{what} holds a NUL character")))

@@ -8,6 +8,26 @@ use hal_core::{Error, ErrorKind, Result};
 use super::functions::optional;
 use super::sys::CUresult;
 
+/// Calls one of the driver's functions, and turns its status into a [`Result`].
+macro_rules! call {
+    ($function:ident($($argument:expr),* $(,)?)) => {
+        $crate::driver::check(
+            stringify!($function),
+            $crate::driver::status_of!($function($($argument),*)),
+        )
+    };
+}
+
+/// Like [`call!`], for a function that gives its result through its first parameter.
+macro_rules! get {
+    ($function:ident(_ $(, $argument:expr)* $(,)?)) => {{
+        let mut result = Default::default();
+        $crate::driver::call!($function(&raw mut result $(, $argument)*)).map(|()| result)
+    }};
+}
+
+pub(crate) use {call, get};
+
 #[inline]
 pub(crate) fn check(function: &str, status: u32) -> Result<()> {
     if status == CUresult::CUDA_SUCCESS as u32 { Ok(()) } else { Err(error(function, status)) }
