@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use hal_runtime::{Error, ErrorKind, Event, Result};
 
 use crate::block::block;
-use crate::engine::{Attributes, Engine, Kind, Owner, Pass, Settings, Work, works_for};
+use crate::engine::{
+    Attributes, Engine, Kind, Owner, Pass, Settings, Work, ensure_one_is_awake, works_for,
+};
 use crate::{Node, NodeBuilder, Recording, UserEvent};
 
 const MOST_WORKERS: usize = 4096;
@@ -70,8 +72,9 @@ impl Graph {
     /// `InvalidInput` in one of the graph's own tasks, which would be waiting for itself. The wait
     /// can also fail as that of [`Node::wait`] does.
     ///
-    /// `Failed`, with nodes still unfinished, if tasks cannot start because over 4,096 from the same
-    /// closure are asleep, and none of those has ended for ten minutes. You may wait again.
+    /// `Failed`, with nodes still unfinished, if no task can start: either all workers are asleep and
+    /// the system refuses another thread, or over 4,096 tasks from one closure are asleep and none of
+    /// those has ended for ten minutes. You may wait again.
     pub fn wait(&self) -> Result<()> {
         self.wait_until(None)
     }
@@ -81,7 +84,7 @@ impl Graph {
     /// # Errors
     /// The first failure or a stall, as for `wait`; `WouldBlock`; or `Unavailable` after a `fork`.
     pub fn try_wait(&self) -> Result<()> {
-        self.engine().take_outcome().unwrap_or_else(|| Err(ErrorKind::WouldBlock.into()))
+        self.outcome().unwrap_or_else(|| Err(ErrorKind::WouldBlock.into()))
     }
 
     /// Like [`wait`](Self::wait), for at most `timeout`.
@@ -102,7 +105,7 @@ impl Graph {
             let message = "a task or callback cannot wait for the whole of its own graph";
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
-        engine.emptied.wait_async(|| engine.take_outcome()).await
+        engine.emptied.wait_async(|| self.outcome()).await
     }
 
     /// The recorded nodes as they are now, finished or not.
@@ -119,6 +122,12 @@ impl Graph {
     #[inline]
     fn engine(&self) -> &Arc<Engine> {
         &self.0.engine
+    }
+
+    /// What a wait for the whole graph returns now, unless it has to go on.
+    fn outcome(&self) -> Option<Result<()>> {
+        let engine = self.engine();
+        engine.take_outcome().or_else(|| ensure_one_is_awake(engine).err().map(Err))
     }
 
     fn wait_until(&self, deadline: Option<Instant>) -> Result<()> {

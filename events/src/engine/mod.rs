@@ -31,4 +31,4 @@ pub(crate) use self::owner::Owner;
 pub(crate) use self::pass::{Pass, queues_of};
 pub(crate) use self::shared::{Engine, Settings};
 pub(crate) use self::state::{AsyncTask, Attributes, HeldCommand, VertexRef, Work};
-pub(crate) use self::worker::{awaiting_nodes, works_for};
+pub(crate) use self::worker::{awaiting_nodes, ensure_one_is_awake, works_for};

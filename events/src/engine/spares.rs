@@ -33,7 +33,12 @@ impl SpareThreads {
         self.surplus.fetch_update(Relaxed, Relaxed, |n| (n > 0).then(|| n - 1)).is_ok()
     }
 
-    /// Counts a task that has woken, or with -1, a thread that could not be started.
+    /// How many workers are asleep in a task with no thread in their place.
+    pub(super) fn missing(&self) -> usize {
+        self.surplus.load(Relaxed).min(0).unsigned_abs()
+    }
+
+    /// Counts one more thread at work, or with -1, a thread that could not be started.
     pub(super) fn add_surplus(&self, threads: isize) {
         self.surplus.fetch_add(threads, Relaxed);
     }

@@ -74,6 +74,15 @@ pub(super) fn start(engine: &Arc<Engine>) -> Result<()> {
     spawn("hal-worker", move || Worker::new(&engine, number).serve())
 }
 
+/// Starts a worker if all are asleep in tasks, and the system refused the threads to replace them.
+pub(crate) fn ensure_one_is_awake(engine: &Arc<Engine>) -> Result<()> {
+    if engine.spares.missing() >= engine.settings.workers {
+        start(engine).map_err(|error| error.context("all of the graph's workers are asleep"))?;
+        engine.spares.add_surplus(1);
+    }
+    Ok(())
+}
+
 #[cold]
 fn start_throttle_timer(engine: &Arc<Engine>) {
     let weak = Arc::downgrade(engine);
@@ -122,8 +131,10 @@ impl SleepObserver for Handover {
             && !engine.spares.call()
             && let Err(error) = start(engine)
         {
+            // Other workers may be enough. If none is left, whoever waits for the graph tries again.
             engine.spares.add_surplus(-1);
-            engine.report_thread_failure(error);
+            ok_or_log::<()>("replacing a graph's sleeping worker", Err(error));
+            nest(|| engine.emptied.notify_all());
         }
     }
 
