@@ -8,9 +8,7 @@ use std::time::{Duration, Instant};
 use hal_runtime::{Error, ErrorKind, Event, Result};
 
 use crate::block::block;
-use crate::engine::{
-    Attributes, Engine, Kind, Owner, Pass, Settings, Work, ensure_one_is_awake, works_for,
-};
+use crate::engine::{Attributes, Engine, Kind, Owner, Pass, Settings, StallWatch, Work, works_for};
 use crate::{Node, NodeBuilder, Recording, UserEvent};
 
 const MOST_WORKERS: usize = 4096;
@@ -71,10 +69,6 @@ impl Graph {
     /// The first failure since the graph was last waited for; cancelling a node is not one.
     /// `InvalidInput` in one of the graph's own tasks, which would be waiting for itself. The wait
     /// can also fail as that of [`Node::wait`] does.
-    ///
-    /// `Failed`, with nodes still unfinished, if no task can start: either all workers are asleep and
-    /// the system refuses another thread, or over 4,096 tasks from one closure are asleep and none of
-    /// those has ended for ten minutes. You may wait again.
     pub fn wait(&self) -> Result<()> {
         self.wait_until(None)
     }
@@ -84,7 +78,8 @@ impl Graph {
     /// # Errors
     /// The first failure or a stall, as for `wait`; `WouldBlock`; or `Unavailable` after a `fork`.
     pub fn try_wait(&self) -> Result<()> {
-        self.outcome().unwrap_or_else(|| Err(ErrorKind::WouldBlock.into()))
+        self.outcome(&mut StallWatch::default())
+            .unwrap_or_else(|| Err(ErrorKind::WouldBlock.into()))
     }
 
     /// Like [`wait`](Self::wait), for at most `timeout`.
@@ -105,7 +100,8 @@ impl Graph {
             let message = "a task or callback cannot wait for the whole of its own graph";
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
-        engine.emptied.wait_async(|| self.outcome()).await
+        let mut stall = StallWatch::default();
+        engine.emptied.wait_async(|| self.outcome(&mut stall)).await
     }
 
     /// The recorded nodes as they are now, finished or not.
@@ -125,9 +121,8 @@ impl Graph {
     }
 
     /// What a wait for the whole graph returns now, unless it has to go on.
-    fn outcome(&self) -> Option<Result<()>> {
-        let engine = self.engine();
-        engine.take_outcome().or_else(|| ensure_one_is_awake(engine).err().map(Err))
+    fn outcome(&self, stall: &mut StallWatch) -> Option<Result<()>> {
+        self.engine().take_outcome().or_else(|| stall.check(self.engine()).map(Err))
     }
 
     fn wait_until(&self, deadline: Option<Instant>) -> Result<()> {

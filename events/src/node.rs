@@ -11,7 +11,7 @@ use hal_runtime::Result;
 use hal_runtime::wait::{Notifier, Registration};
 
 use crate::block::block;
-use crate::engine::{Attributes, Kind, Owner, Pass, VertexRef, Work};
+use crate::engine::{Attributes, Kind, Owner, Pass, StallWatch, VertexRef, Work};
 use crate::{Failure, Status, Timings};
 
 /// One piece of work in a [`Graph`](crate::Graph).
@@ -58,6 +58,10 @@ impl Node {
     ///
     /// The wait itself fails with `Unavailable` after a `fork`, and with `InvalidInput` in a
     /// destructor or foreign call that a graph runs.
+    ///
+    /// Outside the graph's own tasks it also gives `Failed`, and can be made again, if tasks cannot
+    /// start: the system refuses the threads for them, or over 4,096 from one closure are asleep and
+    /// none of those has ended for ten minutes.
     pub fn wait(&self) -> Result<()> {
         block(self.wait_async(), None)
     }
@@ -133,12 +137,13 @@ pub struct NodeFuture {
     node: Node,
     waiters: Option<Arc<Notifier>>,
     registration: Registration,
+    stall: StallWatch,
 }
 
 impl NodeFuture {
     /// Ready when the node has ended. An `Err` means that the wait failed, not the node.
     pub(crate) fn poll_finished(&mut self, context: &mut Context<'_>) -> Poll<Result<()>> {
-        let Self { node, waiters, registration } = self;
+        let Self { node, waiters, registration, stall } = self;
         if node.status().is_finished() {
             return Poll::Ready(Ok(()));
         }
@@ -148,7 +153,11 @@ impl NodeFuture {
             node.owner.engine.ready.hurry();
         }
         let Some(waiters) = waiters else { return Poll::Ready(Ok(())) };
-        waiters.poll_wait(registration, context, || node.status().is_finished().then_some(Ok(())))
+        let check = || node.status().is_finished().then_some(());
+        match waiters.poll_wait(registration, context, check) {
+            Poll::Ready(()) => Poll::Ready(Ok(())),
+            Poll::Pending => stall.poll(&node.owner.engine, context).map(Err),
+        }
     }
 }
 
@@ -164,6 +173,7 @@ impl Drop for NodeFuture {
     fn drop(&mut self) {
         if let Some(waiters) = &self.waiters {
             waiters.cancel(&mut self.registration);
+            self.stall.cancel(&self.node.owner.engine);
         }
     }
 }
@@ -173,6 +183,7 @@ impl IntoFuture for Node {
     type IntoFuture = NodeFuture;
 
     fn into_future(self) -> NodeFuture {
-        NodeFuture { node: self, waiters: None, registration: Registration::default() }
+        let (waiters, registration, stall) = Default::default();
+        NodeFuture { node: self, waiters, registration, stall }
     }
 }

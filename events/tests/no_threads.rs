@@ -3,6 +3,7 @@
 #![cfg(all(target_os = "linux", not(loom)))]
 
 use std::sync::mpsc::channel;
+use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
 use hal_events::Graph;
@@ -24,28 +25,52 @@ fn limit_threads(most: libc::rlim_t) -> libc::rlim_t {
     }
 }
 
+#[track_caller]
+fn assert_names_the_refusal(outcome: Result<()>) {
+    let error = outcome.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Failed);
+    assert!(error.to_string().contains("cannot start a graph's thread"), "{error}");
+}
+
 #[test]
 fn a_wait_names_the_refused_thread_and_the_next_wait_tries_again() -> Result<()> {
     // SAFETY: it takes no pointer. Root is exempt from the limit, and for others the call just fails.
     unsafe { libc::setuid(NOBODY) };
-    let graph = Graph::builder().workers(1).build()?;
+    let (narrow, wide) =
+        (Graph::builder().workers(1).build()?, Graph::builder().workers(2).build()?);
+    // Ten sleepers are as many from one closure as two workers allow before they need a timer.
+    let (barrier, (announce, has_begun)) = (Arc::new(Barrier::new(11)), channel());
+    let meet = || {
+        let (barrier, announce) = (barrier.clone(), announce.clone());
+        wide.node().task(move || {
+            blocking(|| announce.send(()).map(|()| _ = barrier.wait())).map_err(Error::other)
+        })
+    };
+    for _ in 0..10 {
+        meet();
+        has_begun.recv().unwrap();
+    }
+
     let usual = limit_threads(0);
     if std::thread::Builder::new().spawn(|| ()).is_ok() {
         eprintln!("skipped: this system does not limit threads");
         return Ok(());
     }
-
-    let ((open, gate), (announce, has_begun)) = (channel(), channel());
-    graph.node().task(move || {
+    let ((open, gate), announce) = (channel(), announce.clone());
+    narrow.node().task(move || {
         announce.send(()).map_err(Error::other)?;
         blocking(|| gate.recv()).map_err(Error::other)
     });
     has_begun.recv().unwrap();
-    graph.node().task(move || open.send(()).map_err(Error::other));
-    let refused = graph.wait_timeout(PATIENCE).unwrap_err();
-    assert_eq!(refused.kind(), ErrorKind::Failed);
-    assert!(refused.to_string().contains("cannot start a graph's thread"), "{refused}");
+    let lacks_worker = narrow.node().task(move || open.send(()).map_err(Error::other));
+    let stalled = [(&narrow, lacks_worker), (&wide, meet())];
+    for (graph, node) in &stalled {
+        assert_names_the_refusal(node.wait_timeout(PATIENCE));
+        assert_names_the_refusal(graph.wait_timeout(PATIENCE));
+    }
 
     limit_threads(usual);
-    graph.wait_timeout(PATIENCE)
+    stalled.iter().try_for_each(|(graph, node)| {
+        node.wait_timeout(PATIENCE).and_then(|()| graph.wait_timeout(PATIENCE))
+    })
 }

@@ -79,7 +79,7 @@ impl Drop for CpuQueue {
 }
 
 // SAFETY: one thread takes the steps in order, runs each job through `Job::run_after`, and sets its
-// signal afterwards.
+// signal afterwards. `submit_and_wait` runs a job in the same way, while that thread is idle.
 unsafe impl backend::Queue for CpuQueue {
     unsafe fn submit(&self, job: &Job) -> Result<Option<Arc<dyn Fence>>> {
         Ok(Some(self.send_signalled(|signal| Step::Run(job.clone(), signal))))

@@ -1,8 +1,8 @@
 //! What a thread may do while it has window memory on loan, and what changed in a lent copy.
 
 use std::cell::{Cell, RefCell};
+use std::mem::{self, ManuallyDrop};
 use std::ops::Range;
-use std::thread;
 
 use hal_runtime::{Error, Result};
 
@@ -15,8 +15,12 @@ thread_local! {
     static WINDOWS: RefCell<Vec<WindowId>> = const { RefCell::new(Vec::new()) };
     /// Whether `DEFERRED` is not empty, for the check at the end of every loan.
     static HAS_DEFERRED: Cell<bool> = const { Cell::new(false) };
-    static DEFERRED: RefCell<Vec<Box<dyn FnOnce()>>> = const { RefCell::new(Vec::new()) };
+    /// It is empty outside loans. With no destructor, it serves other thread-locals' destructors too.
+    static DEFERRED: RefCell<ManuallyDrop<Vec<Deferred>>> =
+        const { RefCell::new(ManuallyDrop::new(Vec::new())) };
 }
+
+type Deferred = Box<dyn FnOnce()>;
 
 /// The id of a window's team, which orders windows alike on all ranks, and the address of its state.
 pub(crate) type WindowId = (u64, usize);
@@ -45,13 +49,7 @@ pub(crate) fn refuse_in_loan() -> Result<()> {
     if is_in_loan() { Err(refusal()) } else { Ok(()) }
 }
 
-/// Whether a destructor, which cannot refuse, has to [`defer`] its waits for other ranks. A panic
-/// need not: it fails the job, and that ends every wait.
-pub(crate) fn must_defer() -> bool {
-    is_in_loan() && !thread::panicking()
-}
-
-/// Keeps `work` until this thread's last loan has ended.
+/// Keeps `work` until this thread's last loan has ended. It is for destructors, which cannot refuse.
 pub(crate) fn defer(work: impl FnOnce() + 'static) {
     DEFERRED.with_borrow_mut(|deferred| deferred.push(Box::new(work)));
     HAS_DEFERRED.set(true);
@@ -66,7 +64,10 @@ impl Drop for RunDeferred {
         #[cold]
         fn run() {
             HAS_DEFERRED.set(false);
-            DEFERRED.take().into_iter().for_each(|work| work());
+            DEFERRED
+                .with_borrow_mut(|deferred| mem::take(&mut **deferred))
+                .into_iter()
+                .for_each(|work| work());
         }
         if HAS_DEFERRED.get() && !is_in_loan() {
             run();

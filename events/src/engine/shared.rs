@@ -13,7 +13,7 @@ use super::state::VertexState;
 use super::throttle::Throttle;
 use super::{Attributes, Kind, VertexRef, Work};
 use crate::primitive::atomic::Ordering::SeqCst;
-use crate::primitive::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use crate::primitive::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};
 use crate::record::Recorder;
 use crate::{Failure, reentry};
 
@@ -33,6 +33,8 @@ pub(crate) struct Engine {
     ended: CachePadded<AtomicU64>,
     /// Wakes those who wait for the whole graph.
     pub(crate) emptied: Notifier,
+    /// Wakes those who wait for single nodes, when the graph may have stalled.
+    pub(super) stalled: Notifier,
     /// The first failure since the whole graph was last waited for.
     unreported: SpinLock<Option<Failure>>,
     /// Whether every `Graph` and `Node` has been dropped.
@@ -54,6 +56,7 @@ impl Engine {
             arena: Arena::new().into(),
             ended: CachePadded::default(),
             emptied: Notifier::new(),
+            stalled: Notifier::new(),
             unreported: SpinLock::new(None),
             is_abandoned: AtomicBool::new(false),
             process: Process::current(),
@@ -108,7 +111,7 @@ impl Engine {
         };
         let failure = vertex.fail(kind, cause);
         if vertex.kind() != Kind::Callback {
-            self.report(&failure);
+            self.unreported.lock().get_or_insert_with(|| failure.clone());
         }
         failure
     }
@@ -119,13 +122,13 @@ impl Engine {
     }
 
     /// Once no node is unfinished, takes the first failure since the last time. Fails before
-    /// that after a `fork`, or if the [throttle](super::throttle) has a stall to report.
+    /// that after a `fork`.
     pub(crate) fn take_outcome(&self) -> Option<Result<()>> {
         if let Err(forked) = self.check_process() {
             return Some(Err(forked));
         }
         if !self.is_empty() {
-            return self.throttle.take_overdue().map(Err);
+            return None;
         }
         let failure = self.unreported.lock().take();
         Some(failure.map_or(Ok(()), |failure| Err(failure.into())))
@@ -148,7 +151,7 @@ impl Engine {
     fn is_empty(&self) -> bool {
         // `loom` weakens `SeqCst` accesses, and orders only fences.
         #[cfg(loom)]
-        crate::primitive::atomic::fence(SeqCst);
+        fence(SeqCst);
         self.ended.load(SeqCst) == self.arena.allocated()
     }
 
@@ -171,12 +174,12 @@ impl Engine {
         self.spares.wake_all();
     }
 
-    /// No node is to blame, so the next wait for the whole graph gets the error.
-    pub(super) fn report_thread_failure(&self, error: Error) {
-        self.report(&Failure::root("the graph".into(), error.kind(), error));
-    }
-
-    fn report(&self, failure: &Failure) {
-        self.unreported.lock().get_or_insert_with(|| failure.clone());
+    /// Has every wait look for a [stall](super::stall).
+    pub(super) fn announce_stall(&self) {
+        fence(SeqCst);
+        reentry::nest(|| {
+            self.emptied.notify_all();
+            self.stalled.notify_all();
+        });
     }
 }

@@ -5,22 +5,21 @@
 //! further tasks are deferred until one ends, while all other tasks run as usual.
 //!
 //! That guess can be wrong, as when a cohort's tasks meet at a barrier. So for as long as none of a
-//! full cohort ends, a timer lets more of it start, which makes a wrong guess slow but not a hang.
+//! full cohort ends, a timer lets more of it start, which makes a wrong guess only slow.
 //!
 //! The timer stops adding threads well before the system would run out of them. A cohort that stays
 //! stalled from then on may need yet more threads, or may only be waiting for something slow. So its
-//! tasks stay deferred, and in the end a wait for the whole graph returns an error that says so.
+//! tasks stay deferred, and every ten minutes the waits for the graph fail with an error that says so.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use hal_runtime::wait::SpinLock;
-use hal_runtime::{Error, ErrorKind};
 
 use super::VertexRef;
 use super::state::Cohort;
-use crate::primitive::atomic::AtomicBool;
 use crate::primitive::atomic::Ordering::Relaxed;
+use crate::primitive::atomic::{AtomicBool, AtomicUsize};
 
 /// A cohort has a slot for each worker, and this many more.
 const EXTRA_SLOTS: usize = 8;
@@ -28,7 +27,7 @@ const EXTRA_SLOTS: usize = 8;
 pub(super) const TICK: Duration = Duration::from_millis(16);
 /// The most slots that it gains, which takes about a minute. By default, Linux has room for about
 /// 16,000 of Rust's threads in a process.
-const MOST_GAINED_SLOTS: usize = 4096;
+pub(super) const MOST_GAINED_SLOTS: usize = 4096;
 /// A cohort is reported after this many ticks at that limit, which is ten minutes.
 const OVERDUE_TICKS: usize = 37_500;
 
@@ -63,6 +62,7 @@ pub(super) struct Throttle {
     slots_per_cohort: usize,
     /// Whether `admit` has anything to look up. Written under the lock.
     is_engaged: AtomicBool,
+    times_overdue: AtomicUsize,
     state: SpinLock<Cohorts>,
 }
 
@@ -81,14 +81,14 @@ struct Usage {
     deferred: BTreeMap<u64, VertexRef>,
     /// How many ticks have passed since a task that had slept last ended.
     stalled_ticks: usize,
-    /// How many ticks it has spent at its limit, since any of its tasks ended or it was reported.
+    /// How many ticks it has spent at its limit, since any of its tasks ended.
     ticks_at_limit: usize,
 }
 
 impl Throttle {
     pub(super) fn new(workers: usize) -> Self {
-        let (is_engaged, state) = Default::default();
-        Self { slots_per_cohort: workers + EXTRA_SLOTS, is_engaged, state }
+        let (is_engaged, times_overdue, state) = Default::default();
+        Self { slots_per_cohort: workers + EXTRA_SLOTS, is_engaged, times_overdue, state }
     }
 
     /// Decides whether a ready task starts now. One that is deferred is queued again later.
@@ -148,6 +148,16 @@ impl Throttle {
         self.state.lock().has_timer = false;
     }
 
+    /// Whether tasks are deferred with no timer running. The caller then has to start one.
+    pub(super) fn claim_missing_timer(&self) -> bool {
+        self.is_engaged.load(Relaxed) && {
+            let Cohorts { cohorts, has_timer, .. } = &mut *self.state.lock();
+            let is_missing = !*has_timer && cohorts.values().any(|it| !it.deferred.is_empty());
+            *has_timer |= is_missing;
+            is_missing
+        }
+    }
+
     /// Gives each stalled cohort another slot, up to the limit.
     pub(super) fn tick(&self) -> Tick {
         self.edit(|Cohorts { cohorts, granted, has_timer }| {
@@ -157,7 +167,7 @@ impl Throttle {
                 tick.goes_on = true;
                 if usage.slots >= self.slots_per_cohort + MOST_GAINED_SLOTS {
                     usage.ticks_at_limit += 1;
-                    tick.is_overdue |= usage.ticks_at_limit == OVERDUE_TICKS;
+                    tick.is_overdue |= usage.ticks_at_limit.is_multiple_of(OVERDUE_TICKS);
                 } else if usage.slots < self.slots_per_cohort + usage.stalled_ticks {
                     usage.slots += 1;
                     let slot = Slot { cohort, serves_newest: usage.stalled_ticks % 2 == 0 };
@@ -165,18 +175,14 @@ impl Throttle {
                 }
             }
             *has_timer = tick.goes_on;
+            self.times_overdue.fetch_add(tick.is_overdue.into(), Relaxed);
             tick
         })
     }
 
-    /// The error for a stall that is overdue, if there is one. Its ten minutes then begin again, so
-    /// that the caller can go on waiting.
-    pub(super) fn take_overdue(&self) -> Option<Error> {
-        let mut state = self.is_engaged.load(Relaxed).then(|| self.state.lock())?;
-        let usage = state.cohorts.values_mut().find(|it| it.ticks_at_limit >= OVERDUE_TICKS)?;
-        usage.ticks_at_limit = 0;
-        drop(state);
-        Some(overdue_error())
+    /// How often a cohort has spent ten minutes at its limit with none of its tasks ending.
+    pub(super) fn times_overdue(&self) -> usize {
+        self.times_overdue.load(Relaxed)
     }
 
     fn edit<T>(&self, change: impl FnOnce(&mut Cohorts) -> T) -> T {
@@ -196,14 +202,6 @@ impl Usage {
         granted.insert(id, slot);
         Some(task)
     }
-}
-
-pub(super) fn overdue_error() -> Error {
-    let message = format!(
-        "over {MOST_GAINED_SLOTS} tasks from one closure are asleep, none has ended for ten \
-         minutes, and no more can start: if they wait for each other, use `task_async`"
-    );
-    Error::new(ErrorKind::Failed, message)
 }
 
 /// Through the public API, these limits take ten minutes and thousands of threads to reach.
@@ -233,8 +231,9 @@ mod tests {
             let tick = throttle.tick();
             tick.granted.iter().for_each(&mut start);
             let is_due = [1, 2].map(|n| MOST_GAINED_SLOTS + n * OVERDUE_TICKS).contains(&ticks);
-            assert_eq!((tick.is_overdue, throttle.take_overdue().is_some()), (is_due, is_due));
+            assert_eq!(tick.is_overdue, is_due);
         }
+        assert_eq!(throttle.times_overdue(), 2);
         assert_eq!(asleep.len(), 1 + EXTRA_SLOTS + MOST_GAINED_SLOTS);
 
         let mut ended = 0;

@@ -14,12 +14,11 @@ use hal_runtime::{Error, Result, ok_or_log};
 
 use super::ready::INBOX;
 use super::state::Cohort;
-use super::throttle::{Admission, Slot, TICK, Tick, overdue_error};
+use super::throttle::{Admission, Slot, TICK, Tick};
 use super::vertex::AfterPoll;
 use super::{AsyncTask, Engine, Pass, VertexRef, Work};
 use crate::primitive::atomic::Ordering::Relaxed;
 use crate::primitive::{spawn, thread_local};
-use crate::reentry::nest;
 
 /// A worker follows a chain for this many tasks before it looks at older ones.
 const CHAIN_LIMIT: u32 = 64;
@@ -74,25 +73,26 @@ pub(super) fn start(engine: &Arc<Engine>) -> Result<()> {
     spawn("hal-worker", move || Worker::new(&engine, number).serve())
 }
 
-/// Starts a worker if all are asleep in tasks, and the system refused the threads to replace them.
-pub(crate) fn ensure_one_is_awake(engine: &Arc<Engine>) -> Result<()> {
+/// Tries again for the threads that the system has refused, and without which tasks may never start.
+pub(super) fn start_refused_threads(engine: &Arc<Engine>) -> Result<()> {
     if engine.spares.missing() >= engine.settings.workers {
         start(engine).map_err(|error| error.context("all of the graph's workers are asleep"))?;
         engine.spares.add_surplus(1);
+    }
+    if engine.throttle.claim_missing_timer() {
+        start_throttle_timer(engine)?;
     }
     Ok(())
 }
 
 #[cold]
-fn start_throttle_timer(engine: &Arc<Engine>) {
+fn start_throttle_timer(engine: &Arc<Engine>) -> Result<()> {
     let weak = Arc::downgrade(engine);
     let tick = |engine: Arc<Engine>| {
         let Tick { granted, is_overdue, goes_on } = engine.throttle.tick();
         engine.ready.inject(granted);
         if is_overdue {
-            // Only a wait for the whole graph gets the error, and there may be none.
-            ok_or_log::<()>("starting a graph's tasks", Err(overdue_error()));
-            nest(|| engine.emptied.notify_all());
+            engine.announce_stall();
         }
         goes_on
     };
@@ -104,10 +104,10 @@ fn start_throttle_timer(engine: &Arc<Engine>) {
             }
         }
     });
-    if let Err(error) = started {
+    started.inspect_err(|_| {
         engine.throttle.forget_timer();
-        engine.report_thread_failure(error);
-    }
+        engine.announce_stall();
+    })
 }
 
 /// Replaces a worker while it sleeps.
@@ -134,7 +134,7 @@ impl SleepObserver for Handover {
             // Other workers may be enough. If none is left, whoever waits for the graph tries again.
             engine.spares.add_surplus(-1);
             ok_or_log::<()>("replacing a graph's sleeping worker", Err(error));
-            nest(|| engine.emptied.notify_all());
+            engine.announce_stall();
         }
     }
 
@@ -225,7 +225,10 @@ impl<'a> Worker<'a> {
         let engine = self.pass.engine;
         let slot = match engine.throttle.admit(vertex) {
             Admission::Run(slot) => slot,
-            Admission::Deferred { needs_timer: true } => return start_throttle_timer(engine),
+            Admission::Deferred { needs_timer: true } => {
+                ok_or_log("deferring a graph's task", start_throttle_timer(engine));
+                return;
+            }
             Admission::Deferred { needs_timer: false } => return,
         };
         let (slot, has_slept) = RUNNING.with(|running| {

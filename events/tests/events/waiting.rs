@@ -112,12 +112,14 @@ fn a_waker_that_panics_strands_nobody_and_a_dropped_future_keeps_none() -> Resul
     let start = graph.user_event("start");
     let task = graph.node().after(start.node()).task(|| Ok(()));
     let (child, waker) = (graph.node().after(&task).join(), Waker::from(bomb.clone()));
-    let mut futures = vec![task.wait_async(), task.wait_async()];
-    for future in &mut futures {
-        assert!(Pin::new(future).poll(&mut Context::from_waker(&waker)).is_pending());
-    }
-    drop((futures.pop(), waker));
-    assert_eq!(Arc::strong_count(&bomb), 2);
+    let begin = || {
+        let mut future = task.wait_async();
+        assert!(Pin::new(&mut future).poll(&mut Context::from_waker(&waker)).is_pending());
+        future
+    };
+    drop(begin());
+    assert_eq!(Arc::strong_count(&bomb), 2, "only `waker` holds it too");
+    let _waiting = begin();
 
     start.complete();
     outcome(&task).and(outcome(&child))

@@ -16,7 +16,7 @@ use self::epochs::Epochs;
 use self::properties::{Attributes, Properties};
 pub use self::properties::{ErrorHandler, Flavor, MemoryModel};
 pub(crate) use self::words::ControlLayout;
-use crate::borrowing::{defer, must_defer};
+use crate::borrowing::{defer, is_in_loan};
 use crate::error::{error, invalid, lock, zeroed};
 use crate::operand::{Position, Start};
 use crate::transport::device::StagingPool;
@@ -97,7 +97,7 @@ impl WindowState {
     /// Runs a destructor's `work`, which may wait for other ranks: at once, or else when this thread's
     /// loans have ended.
     pub(crate) fn outside_loans(self: &Arc<Self>, work: impl FnOnce(&Self) + 'static) {
-        if must_defer() {
+        if is_in_loan() {
             let state = Arc::clone(self);
             defer(move || work(&state));
         } else {
