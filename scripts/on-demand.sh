@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The checks that are too slow for CI. It installs what they need, and takes about an hour.
+# The checks that are too slow for CI. It installs what they need, and takes about an hour and a half.
 #
 #   on-demand.sh [CHECK...]    by default, all of them
 set -euo pipefail

@@ -4,7 +4,7 @@ use std::mem::ManuallyDrop;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use hal_core::{Result, backend};
+use hal_core::{Result, backend, ok_or_log};
 
 use crate::driver::frees::FreeHold;
 use crate::driver::sys::CUevent_flags::{CU_EVENT_BLOCKING_SYNC, CU_EVENT_DISABLE_TIMING};
@@ -153,13 +153,13 @@ unsafe impl backend::Fence for CudaFence {
         // `cudarc` declares it only before CUDA 13, but later drivers still export it.
         type Elapsed = unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> u32;
         let (start, mut milliseconds) = (self.start.as_ref()?.event.get(), 0.0);
-        let _current = self.context().enter_relaxed().ok()?;
+        let _current = ok_or_log("timing a command", self.context().enter_relaxed())?;
         // SAFETY: this is its type in `cuda.h`, and both events are alive.
         let status = unsafe {
             let elapsed: Elapsed = std::mem::transmute(Functions::get().cuEventElapsedTime);
             elapsed(&raw mut milliseconds, start, self.event())
         };
-        check("cuEventElapsedTime", status).ok()?;
+        ok_or_log("timing a command", check("cuEventElapsedTime", status))?;
         Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).ok()
     }
 }

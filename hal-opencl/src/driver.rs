@@ -211,7 +211,9 @@ impl Event {
     pub(crate) fn time(&self, moment: u32) -> Option<u64> {
         let driver = self.0.driver;
         // SAFETY: the event is alive.
-        unsafe { driver.ask(driver.loader.v1.clGetEventProfilingInfo, self.raw(), moment) }.ok()
+        let time =
+            unsafe { driver.ask(driver.loader.v1.clGetEventProfilingInfo, self.raw(), moment) };
+        ok_or_log("timing a command", time)
     }
 }
 

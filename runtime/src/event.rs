@@ -91,7 +91,9 @@ impl Event {
     pub fn duration(&self) -> Result<Duration> {
         self.op.position.advance(Patience::Poll)?;
         self.outcome()?.ok_or_else(|| {
-            Error::new(ErrorKind::Unsupported, "only commands run by a timed queue have a duration")
+            let message =
+                "the command was not run by a timed queue, or the driver could not time it";
+            Error::new(ErrorKind::Unsupported, message)
         })
     }
 

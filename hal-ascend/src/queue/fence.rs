@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use hal_core::{Result, backend};
+use hal_core::{Result, backend, ok_or_log};
 
 use crate::acl::Event;
 
@@ -60,7 +60,9 @@ unsafe impl backend::Fence for Fence {
 
     fn duration(&self) -> Option<Duration> {
         match self {
-            Self::Recorded { start, end, .. } => end.since(start.as_ref()?).ok(),
+            Self::Recorded { start, end, .. } => {
+                ok_or_log("timing a command", end.since(start.as_ref()?))
+            }
             Self::Passed(_) => None,
             Self::Deferred(cell) => cell.get()?.duration(),
         }

@@ -157,10 +157,12 @@ fn use_everything(fake: &Fake, device: &Device) -> Result<()> {
 }
 
 /// The failures that need not reach the caller: a release or a change of context in a destructor,
-/// which has nobody to tell, an event, whose stream is drained instead, and a question about peers.
+/// which has nobody to tell, an event, whose stream is drained instead, a question about peers, and
+/// a timing, which two threads may ask for at once when only one answer is used.
 fn may_pass_unreported(function: &str) -> bool {
     let words = ["Destroy", "Free", "UnLoad", "Repeatable", "CurrentContext", "SynchronizeStream"];
     words.iter().any(|word| function.contains(word))
+        || function == "aclrtEventElapsedTime"
         || ["aclrtCreateEventExWithFlag", "aclrtRecordEvent", "aclrtDeviceCanAccessPeer"]
             .contains(&function)
 }
