@@ -98,7 +98,7 @@ impl JobListener {
 
     /// Admits callers one at a time, for a launcher that watches its processes by itself.
     #[cfg(feature = "mpi")]
-    pub(crate) fn admit_until(mut self, is_done: impl Fn() -> bool) {
+    pub(crate) fn admit_until(mut self, is_done: impl Fn() -> bool) -> Result<()> {
         use std::io::Read;
         use std::time::Duration;
 
@@ -113,10 +113,11 @@ impl JobListener {
                     self.admit(&stream, &line[..read.unwrap_or(0)]);
                 }
                 // Closing the socket tells those who are still connecting.
-                Err(cause) if cause.kind() != io::ErrorKind::WouldBlock => return,
+                Err(cause) if cause.kind() != io::ErrorKind::WouldBlock => return Err(cause.into()),
                 _ => backoff.snooze(),
             }
         }
+        Ok(())
     }
 
     fn verify(&self, line: &str) -> Result<usize, String> {

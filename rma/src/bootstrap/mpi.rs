@@ -49,25 +49,30 @@ fn share_memory(neighbours: &Communicator) -> Result<Option<Machine>> {
     use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
     use std::thread;
 
+    use hal_runtime::ok_or_log;
+
     use super::handshake::{JobListener, join_at};
+    use crate::error::no_thread;
     use crate::transport::MOST_RANKS;
 
+    const DOING: &str = "sharing memory with this machine's other ranks";
     let (rank, size) = (neighbours.rank, neighbours.size);
     if !(2..=MOST_RANKS).contains(&size) {
         return Ok(None);
     }
     let open = || {
-        let (machine, memory) =
-            Machine::for_processes(size, Endpoint::first_team_len(size)).ok()?;
-        Some((machine, JobListener::open(memory, size).ok()?))
+        let (machine, memory) = Machine::for_processes(size, Endpoint::first_team_len(size))?;
+        Ok((machine, JobListener::open(memory, size)?))
     };
-    let (created, listener) = (rank == 0).then(open).flatten().unzip();
+    let (created, listener) = (rank == 0).then(|| ok_or_log(DOING, open())).flatten().unzip();
     let all_have_tried = &AtomicBool::new(false);
     thread::scope(|scope| {
         let invitation = listener.and_then(|listener| {
             let invitation = listener.invitation();
-            let admit = move || listener.admit_until(|| all_have_tried.load(Relaxed));
-            thread::Builder::new().spawn_scoped(scope, admit).ok().map(|_| invitation)
+            let admit =
+                move || ok_or_log(DOING, listener.admit_until(|| all_have_tried.load(Relaxed)));
+            let started = thread::Builder::new().spawn_scoped(scope, admit).map_err(no_thread);
+            ok_or_log(DOING, started).map(|_| invitation)
         });
         let shared =
             neighbours.all_gather(invitation.unwrap_or_default()).and_then(|invitations| {
@@ -76,7 +81,9 @@ fn share_memory(neighbours: &Communicator) -> Result<Option<Machine>> {
                 let machine = match rank {
                     _ if invitations[0] == [[0; 32]; 2] => None,
                     0 => created,
-                    _ => join_at(&name, &secret, rank).ok().map(|member| member.machine),
+                    _ => {
+                        ok_or_log(DOING, join_at(&name, &secret, rank)).map(|member| member.machine)
+                    }
                 };
                 let have_joined = neighbours.all_gather(u8::from(machine.is_some()))?;
                 Ok(machine.filter(|_| !have_joined.contains(&0)))

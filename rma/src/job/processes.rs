@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{env, thread};
 
-use hal_runtime::Result;
+use hal_runtime::{Result, ok_or_log};
 use rustix::process::{Signal, getpid, getppid};
 
 use super::binding::Binding;
@@ -114,10 +114,11 @@ fn run_member<R>(member: &Member, is_led_by_rank_0: bool, body: &Body<'_, R>) ->
                 (false, true) => {
                     machine.health.fail(0, "rank 0 ended before it had finished");
                     // Nobody else is left to end a rank that goes on regardless.
-                    _ = thread::Builder::new().spawn(|| {
+                    let started = thread::Builder::new().spawn(|| {
                         thread::sleep(GRACE);
                         process::exit(1)
                     });
+                    ok_or_log("setting a deadline for a rank's exit", started.map_err(no_thread));
                 }
             }
         })?;

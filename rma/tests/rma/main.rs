@@ -15,6 +15,7 @@ mod loans;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod operations;
+mod panicking_device;
 #[cfg(target_os = "linux")]
 mod processes;
 mod support;
