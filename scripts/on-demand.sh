@@ -8,6 +8,7 @@ cd "$(dirname "$0")/.."
 check() {
     case $1 in
     features) scripts/install/apt.sh jq && scripts/checks/features.sh hal-{sync,pool,events,channel,rma,kernel,conformance} xpuhal{,-cli} ;;
+    cudarc) scripts/checks/cudarc-versions.sh ;;
     staging) cargo test --package hal-runtime --test runtime -- --ignored ;;
     sanitizers) scripts/install/targets.sh && scripts/install/cuda.sh && scripts/checks/sanitizers.sh ;;
     loom) LOOM_MAX_PREEMPTIONS=3 scripts/checks/loom.sh ;;
@@ -25,10 +26,10 @@ check() {
     esac
 }
 
-(($#)) || set -- features staging sanitizers loom opencl mpi ascend hardware soak decode package
+(($#)) || set -- features cudarc staging sanitizers loom opencl mpi ascend hardware soak decode package
 failed=()
 for name; do
-    echo "==== $name"
+    echo "==== $name (at $SECONDS s)"
     check "$name" || failed+=("$name")
 done
 
@@ -36,4 +37,4 @@ if ((${#failed[@]})); then
     echo "failed: ${failed[*]}" >&2
     exit 1
 fi
-echo "passed: $*"
+echo "passed in $SECONDS s: $*"

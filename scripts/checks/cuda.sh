@@ -1,17 +1,10 @@
 #!/usr/bin/env bash
-# What `cargo test` leaves out of the CUDA back end: the committed PTX, the other versions of
-# cudarc's API, and the interop examples, which run on the fake driver.
+# What `cargo test` leaves out of the CUDA back end: the committed PTX, and the interop examples,
+# which run on the fake driver.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
 scripts/ptx.sh check
-
-# A user's own choice of version has to build through every crate, once ours is switched off.
-for version in 12080 13000; do
-    cargo check --quiet --no-default-features -p hal-cuda -p xpuhal \
-        --features "hal-cuda/cudarc,cudarc/cuda-$version,xpuhal/cuda" \
-        --features xpuhal/sync,xpuhal/pool,xpuhal/events,xpuhal/channel,xpuhal/rma
-done
 
 # cust finds a toolkit by its lib64 folder, and links to the libcuda.so there.
 target="$(realpath --canonicalize-missing "${CARGO_TARGET_DIR:-target}")"
