@@ -22,11 +22,15 @@ export LD_LIBRARY_PATH="$tools/cuda/nvidia/cuda_nvrtc/lib${LD_LIBRARY_PATH:+:$LD
 
 (($#)) || set -- address thread
 for sanitizer; do
-    # ThreadSanitizer has to see the standard library's own synchronisation.
-    rebuild=()
-    [[ $sanitizer != thread ]] || rebuild=(-Zbuild-std)
     # The fake drivers find the sanitizer's runtime in the test binary. PoCL is not built for one.
-    RUSTFLAGS="-Zsanitizer=$sanitizer -Clink-arg=-rdynamic" \
+    flags="-Zsanitizer=$sanitizer -Clink-arg=-rdynamic" rebuild=()
+    if [[ $sanitizer == thread ]]; then
+        # It has to see the standard library's own synchronisation.
+        rebuild=(-Zbuild-std)
+        # It learns of mappings only through libc, and else takes an address that is mapped anew for a race.
+        flags+=" --cfg=rustix_use_libc"
+    fi
+    RUSTFLAGS=$flags \
         cargo test "${rebuild[@]}" --locked --tests --no-fail-fast \
         --target "$(rustc --print host-tuple)" --target-dir "target/$sanitizer" \
         "${packages[@]/#/--package=}" --features "$features" -- --skip opencl
