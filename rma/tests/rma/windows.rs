@@ -82,12 +82,29 @@ fn threads_create_windows_on_different_communicators_at_once() {
     everywhere(2, |world| {
         let comms = [world.split(0, 0)?, world.split(0, 0)?];
         std::thread::scope(|scope| {
-            let churn = |comm| (0..3).try_for_each(|_| Window::<u8>::allocate(comm, 1)?.free());
+            let churn = |comm| {
+                (0..10).try_for_each(|_| Window::<u8>::allocate(comm, 1)?.free())?;
+                // MPI frees these at its end, which hangs unless all ranks take them in one order.
+                Window::<u8>::allocate(comm, 1).map(drop)
+            };
             let other = scope.spawn({
                 let comm = &comms[1];
                 move || churn(comm)
             });
             churn(&comms[0]).and(other.join().unwrap())
+        })
+    });
+}
+
+#[test]
+fn a_thread_that_waits_to_create_a_window_holds_up_no_other() {
+    everywhere(2, |world| {
+        let (early, late) = (world.split(0, 0)?, world.split(0, 0)?);
+        let create = |comm| Window::<u8>::allocate(comm, 1)?.free();
+        std::thread::scope(|scope| {
+            let waiting = (world.rank() == 0).then(|| scope.spawn(|| create(&late)));
+            (0..3).try_for_each(|_| create(&early))?;
+            waiting.map_or_else(|| create(&late), |thread| thread.join().unwrap())
         })
     });
 }

@@ -7,8 +7,8 @@
 use std::ffi::c_int;
 use std::mem::{self, ManuallyDrop, MaybeUninit};
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{LazyLock, Mutex};
 use std::{env, fs};
 
@@ -29,8 +29,6 @@ pub(super) static IS_MPICH_4_0: LazyLock<bool> =
 
 pub(super) struct MpiLink {
     comm: Communicator,
-    /// Counts links in the order they were made, which is the same on all ranks that share two.
-    serial: u64,
     is_closing: AtomicBool,
     /// Leaked unless it is idle, since MPI cannot be made to let go of its memory.
     traffic: Mutex<ManuallyDrop<Traffic>>,
@@ -80,9 +78,8 @@ struct CountRound {
 
 impl MpiLink {
     pub(super) fn new(comm: Communicator) -> Self {
-        static SERIAL: AtomicU64 = AtomicU64::new(0);
         let (is_closing, traffic) = Default::default();
-        Self { comm, serial: SERIAL.fetch_add(1, Relaxed), is_closing, traffic }
+        Self { comm, is_closing, traffic }
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -299,7 +296,7 @@ impl Link for MpiLink {
 
     fn expose(&self, memory: WindowMemory<'_>) -> Result<Box<dyn OneSided>> {
         let comm = self.comm.subset(memory.members, memory.team)?;
-        Ok(Box::new(MpiWindow::open(&comm, (self.serial, memory.team), memory)?))
+        Ok(Box::new(MpiWindow::open(&comm, memory)?))
     }
 
     fn begin_closing(&self) {

@@ -2,6 +2,7 @@
 
 mod atomics;
 mod communicator;
+mod creation_turn;
 mod library;
 mod lifetime;
 mod link;

@@ -14,15 +14,16 @@ use hal_runtime::wait::blocking;
 use hal_runtime::{Result, ok_or_log};
 
 use super::communicator::Communicator;
+use super::creation_turn::CreationTurn;
 use super::library::{MpiGuard, enter};
 use super::sys::{self, MPI_Aint, MPI_Win, SendHandle, call, output};
 use crate::error::{error, lock};
 use crate::transport::net::WindowMemory;
 use crate::transport::shm::SharedWindow;
 
-/// A link's serial number and a team's id. Keys sort alike on all ranks, so [`free_all`] frees
-/// windows in the same order everywhere.
-pub(super) type WindowKey = (u64, u64);
+/// The number of the [`CreationTurn`] in which a window was made. Keys sort alike on all ranks, so
+/// [`free_all`] frees windows in the same order everywhere.
+pub(super) type WindowKey = u64;
 
 /// The windows not yet freed, with their memory. Those that were dropped are freed when MPI ends.
 static OPEN: Mutex<BTreeMap<WindowKey, (WindowPair, Arc<SharedWindow>)>> =
@@ -38,23 +39,22 @@ pub(super) struct WindowPair {
 
 impl WindowPair {
     /// Creates both windows. It is collective, and fails on all ranks or on none.
-    pub(super) fn open(
-        comm: &Communicator,
-        key: WindowKey,
-        memory: WindowMemory<'_>,
-    ) -> Result<Self> {
+    pub(super) fn open(comm: &Communicator, memory: WindowMemory<'_>) -> Result<(WindowKey, Self)> {
+        let turn = CreationTurn::take(comm)?;
         let words = &memory.shared.words(memory.shared.seat).cells;
         let words = (NonNull::from(&**words).cast(), size_of_val(&**words));
-        // SAFETY: `shared` keeps both valid, and stays in `OPEN` until they are freed.
+        // SAFETY: the turn is held. `shared` keeps both valid, and stays in `OPEN` until they are freed.
         let (control, data) = unsafe {
             (RawWindow::create(comm, Some(words))?, RawWindow::create(comm, memory.part))
         };
         let data = data.or_else(|error| control.free(&enter()?).and(Err(error)))?;
-        let pair = Self { data, control };
+        let (key, pair) = (turn.number, Self { data, control });
+        drop(turn);
         lock(&OPEN).insert(key, (pair, memory.shared));
         let _mpi = enter()?;
         // SAFETY: the library is entered, and the window is live.
-        unsafe { call!(MPI_Win_lock_all(sys::MPI_MODE_NOCHECK as c_int, data.0.0)) }.map(|()| pair)
+        unsafe { call!(MPI_Win_lock_all(sys::MPI_MODE_NOCHECK as c_int, data.0.0)) }?;
+        Ok((key, pair))
     }
 
     pub(super) fn is_open(key: WindowKey) -> bool {
@@ -97,7 +97,7 @@ impl RawWindow {
     /// Fails on all ranks or on none. Without memory, the window is a dynamic one.
     ///
     /// # Safety
-    /// The memory stays valid until the window is freed.
+    /// The memory stays valid until the window is freed, and the caller has the [`CreationTurn`].
     unsafe fn create(comm: &Communicator, memory: Option<(NonNull<u8>, usize)>) -> Result<Self> {
         // SAFETY: the library is entered, and the caller vouches for the memory.
         let created = enter().and_then(|_mpi| unsafe {

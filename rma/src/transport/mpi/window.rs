@@ -64,12 +64,8 @@ struct Unflushed {
 }
 
 impl MpiWindow {
-    pub(super) fn open(
-        comm: &Communicator,
-        key: WindowKey,
-        memory: WindowMemory<'_>,
-    ) -> Result<Self> {
-        let pair = WindowPair::open(comm, key, memory)?;
+    pub(super) fn open(comm: &Communicator, memory: WindowMemory<'_>) -> Result<Self> {
+        let (key, pair) = WindowPair::open(comm, memory)?;
         Ok(Self { key, pair, ranks: comm.size, state: Mutex::default() })
     }
 
