@@ -85,8 +85,8 @@ fn share_memory(neighbours: &Communicator) -> Result<Option<Machine>> {
                         ok_or_log(DOING, join_at(&name, &secret, rank)).map(|member| member.machine)
                     }
                 };
-                let have_joined = neighbours.all_gather(u8::from(machine.is_some()))?;
-                Ok(machine.filter(|_| !have_joined.contains(&0)))
+                let all_have_joined = neighbours.is_true_on_all(machine.is_some())?;
+                Ok(machine.filter(|_| all_have_joined))
             });
         all_have_tried.store(true, Relaxed);
         shared

@@ -75,6 +75,11 @@ impl Communicator {
         Ok(all)
     }
 
+    /// Whether every rank passes `true`. It is collective.
+    pub(crate) fn is_true_on_all(&self, mine: bool) -> Result<bool> {
+        Ok(!self.all_gather(u8::from(mine))?.contains(&0))
+    }
+
     /// What `MPI_COMM_WORLD` calls each rank, so that groups from different communicators compare.
     pub(super) fn world_ranks(&self) -> Result<Vec<usize>> {
         let ranks: Vec<_> = (0..self.size as c_int).collect();

@@ -45,7 +45,7 @@ impl CreationTurn {
         let mut backoff = Backoff::new();
         loop {
             let turn = Self::try_here(began);
-            let all_have_it = !comm.all_gather(u8::from(turn.is_some()))?.contains(&0);
+            let all_have_it = comm.is_true_on_all(turn.is_some())?;
             if let Some(turn) = turn.filter(|_| all_have_it) {
                 return Ok(turn);
             }

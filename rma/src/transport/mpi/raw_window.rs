@@ -120,7 +120,7 @@ impl RawWindow {
             call!(MPI_Win_set_errhandler(window, sys::RSMPI_ERRORS_RETURN))?;
             Ok(Self(SendHandle(window)))
         });
-        let all_have_one = !comm.all_gather(u8::from(created.is_ok()))?.contains(&0);
+        let all_have_one = comm.is_true_on_all(created.is_ok())?;
         // Freeing is collective, so a window that only some ranks have is leaked.
         created.and_then(|window| match all_have_one {
             true => Ok(window),
